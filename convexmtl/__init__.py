@@ -1,0 +1,45 @@
+"""Convex multitask learning with certified answers.
+
+Names load on first use, so importing the solvers costs neither CVXPY, scikit-learn nor matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convexmtl.core.errors import ConvergenceWarning as ConvergenceWarning
+    from convexmtl.core.errors import TooLargeError as TooLargeError
+    from convexmtl.core.losses import Huber as Huber
+    from convexmtl.core.norms import Latent as Latent
+    from convexmtl.core.norms import Overlapped as Overlapped
+    from convexmtl.core.problem import Effect as Effect
+    from convexmtl.core.problem import Problem as Problem
+    from convexmtl.core.solution import Solution as Solution
+
+__version__ = "0.1.0"
+
+_MODULES = ("audit", "datasets", "fast", "plots", "reference", "theory")
+_HOMES = {
+    "ConvergenceWarning": "core.errors",
+    "Effect": "core.problem",
+    "Huber": "core.losses",
+    "Latent": "core.norms",
+    "Overlapped": "core.norms",
+    "Problem": "core.problem",
+    "Solution": "core.solution",
+    "TooLargeError": "core.errors",
+}
+
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"convexmtl.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"convexmtl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'convexmtl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULES, *_HOMES])

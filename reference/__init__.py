@@ -1,0 +1,1 @@
+"""Exact CVXPY formulations: the ground truth."""

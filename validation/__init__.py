@@ -1,0 +1,1 @@
+"""The papers reproduced, and the benchmarks. Not part of the installed package."""
