@@ -70,7 +70,7 @@ def make_regression(
     missing_tasks: float = 0.0,
     seed: Seed = 0,
 ) -> Sample:
-    """The paper's problem: `shape` is (features, *task_shape), and a share `missing_tasks` of tasks has no rows."""
+    """The paper's problem. `shape` is (features, *task_shape); a share `missing_tasks` gets no rows."""
     rows_per_task = as_integer(rows_per_task, "rows_per_task", least=1)
     if as_positive(missing_tasks, "missing_tasks", allow_zero=True) >= 1:
         raise ValueError(f"missing_tasks is a share of the tasks, below 1, not {missing_tasks}")

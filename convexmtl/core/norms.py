@@ -9,7 +9,7 @@ from convexmtl.core.arrays import Shape, as_integer, as_positive
 
 @dataclass(frozen=True)
 class TraceNorm:
-    """A norm made of the trace norms of unfoldings, with a positive weight c_k for each mode that takes part."""
+    """A norm made of trace norms of unfoldings, with a weight c_k > 0 for each mode that takes part."""
 
     mode_weights: Mapping[int, float]
 

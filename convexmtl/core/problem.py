@@ -62,7 +62,9 @@ class ProblemOptions(TypedDict, total=False):
 
 
 class Problem:
-    """F = Σ_i ω_i ℓ(z_i, y_i) + Σ_b ridge_b ‖β_b‖² / 2,  z_i = x_i · W[:, t_i] + intercept + Σ_b u_ib · β_b[t_i].
+    """F = Σ_i ω_i ℓ(z_i, y_i) + Σ_b ridge_b ‖β_b‖² / 2, where
+
+        z_i = x_i · W[:, t_i] + intercept + Σ_b u_ib · β_b[t_i]
 
     `x` is (rows, features), `tasks` is (rows, task modes) and zero-based, and W has shape
     (features, *task_shape). With `x=None` the job is completion: z_i starts from W[t_i], and W has

@@ -61,7 +61,7 @@ def versions(*packages: str) -> str:
 
 
 def publish(name: str, text: str, *, write: bool) -> None:
-    """Print `text`; with `write`, also put it between <!-- name --> and <!-- /name --> on the benchmarks page."""
+    """Print `text`; with `write`, also put it between <!-- name --> and <!-- /name --> on the page."""
     print(text, end="\n\n", flush=True)
     if write:
         block = f"<!-- {name} -->\n{text}\n<!-- /{name} -->"
