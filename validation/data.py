@@ -45,8 +45,10 @@ def restaurant_table(folder: Path) -> pd.DataFrame:
 
 
 def school(folder: Path) -> Rows:
-    """24 features × 139 schools × 3 years."""
-    return _rows(school_table(folder), "score", ["school", "year"])
+    """24 features × 139 schools × 3 years. An unknown verbal-reasoning band gets no indicator."""
+    table = school_table(folder)
+    table["vr_band"] = table["vr_band"].mask(table["vr_band"] == "unknown")
+    return _rows(table, "score", ["school", "year"])
 
 
 def restaurant(folder: Path) -> Rows:
