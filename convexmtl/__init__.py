@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from convexmtl.core.problem import Effect as Effect
     from convexmtl.core.problem import Problem as Problem
     from convexmtl.core.solution import Solution as Solution
+    from convexmtl.files.models import load as load
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ _HOMES = {
     "Problem": "core.problem",
     "Solution": "core.solution",
     "TooLargeError": "core.errors",
+    "load": "files.models",
 }
 
 __all__ = [*_HOMES]
