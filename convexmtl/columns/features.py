@@ -1,0 +1,167 @@
+"""Feature columns as a matrix: (value − centre) / scale for numbers, and indicators for categories."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from convexmtl.columns.frames import as_numbers
+from convexmtl.columns.labels import Levels
+from convexmtl.columns.summaries import CategorySummary, NumberSummary, Summary, summarise
+from convexmtl.core.arrays import Floats, Ints
+
+MAX_CATEGORIES = 200  # per column; the rarer ones share the indicators' baseline
+_BLOCK = 2**16  # entries encoded at a time, to stay in cache
+
+
+@dataclass(frozen=True)
+class Number:
+    """The value, with `fill` for a missing one; then, if there are two centres, whether it is missing."""
+
+    name: Hashable
+    fill: float
+    centres: list[float]
+    scales: list[float]
+
+    @classmethod
+    def of(cls, name: Hashable, summary: NumberSummary, standardize: bool) -> Self | None:
+        if summary.weight == 0 or (standardize and summary.constant and not summary.n_missing):
+            return None
+        centres, scales = [summary.mean], [summary.deviation]
+        if summary.constant:
+            scales = [abs(summary.mean) or 1.0]
+        elif summary.two_valued:  # an indicator in any units: a rare one must not be magnified
+            scales = [summary.high - summary.low]
+        if not standardize:
+            centres, scales = [0.0], [1.0]
+        if summary.n_missing:
+            centres, scales = [*centres, 0.0], [*scales, 1.0]
+        return cls(name, summary.mean, centres, scales)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(self.name), f"{self.name} is missing"][: len(self.centres)]
+
+    def read(self, column: "pd.Series[Any]") -> Floats:
+        return as_numbers(column, f"column {self.name!r}")
+
+    def write(self, values: Any, out: Floats) -> None:
+        missing = np.isnan(values)
+        out[0] = (np.where(missing, self.fill, values) - self.centres[0]) / self.scales[0]
+        out[1:] = missing
+
+
+@dataclass(frozen=True)
+class Category:
+    """One indicator per label; then, if there is a centre to spare, one for a missing value."""
+
+    name: Hashable
+    labels: list[str]
+    centres: list[float]
+    scales: list[float]
+
+    @classmethod
+    def of(cls, name: Hashable, summary: CategorySummary, standardize: bool) -> Self | None:
+        weights, total = summary.weights, sum(summary.weights.values())
+        # A category seen once tells nothing about any other row, so a column of identifiers keeps none.
+        useful = [key for key, weight in weights.items() if 1.5 < weight < total]
+        kept = sorted(useful, key=lambda key: -weights[key])[:MAX_CATEGORIES]
+        if not kept:
+            return None
+        labels = Levels(key for key in kept if key is not None).to_json()
+        shares = [weights[key] / total for key in ([*labels, None] if None in kept else labels)]
+        return cls(name, labels, shares if standardize else [0.0] * len(shares), [1.0] * len(shares))
+
+    @property
+    def names(self) -> list[str]:
+        return [*(f"{self.name}={label}" for label in self.labels), f"{self.name} is missing"][
+            : len(self.centres)
+        ]
+
+    @cached_property
+    def _levels(self) -> Levels:
+        return Levels(self.labels)
+
+    def read(self, column: "pd.Series[Any]") -> Ints:
+        return self._levels.codes(column, missing=len(self.labels))
+
+    def write(self, values: Any, out: Floats) -> None:
+        np.subtract(values == np.arange(len(out))[:, None], np.array(self.centres)[:, None], out=out)
+
+
+@dataclass(frozen=True)
+class FeatureEncoder:
+    """Encoded column j is (raw_j − centres[j]) / scales[j], where raw_j is a number or an indicator.
+
+    A missing number is the training mean. A rare or unseen category has every indicator at 0.
+    `ignored` names the columns that carry nothing: empty, constant, or different in every row.
+    """
+
+    columns: tuple[Number | Category, ...]
+    ignored: tuple[Hashable, ...]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, weights: Floats | None = None, *, standardize: bool = True) -> Self:
+        """`weights` are positive, and count rows: a typical row has weight 1."""
+        weights = np.ones(len(frame)) if weights is None else weights
+        summaries = {name: summarise(column, weights) for name, column in frame.items()}
+        return cls.from_summaries(summaries, standardize=standardize)
+
+    @classmethod
+    def from_summaries(cls, summaries: Mapping[Hashable, Summary], *, standardize: bool = True) -> Self:
+        found = {
+            name: Number.of(name, summary, standardize)
+            if isinstance(summary, NumberSummary)
+            else Category.of(name, summary, standardize)
+            for name, summary in summaries.items()
+        }
+        ignored = tuple(name for name, column in found.items() if column is None)
+        return cls(tuple(column for column in found.values() if column is not None), ignored)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for column in self.columns for name in column.names]
+
+    @property
+    def centres(self) -> Floats:
+        return np.array([centre for column in self.columns for centre in column.centres])
+
+    @property
+    def scales(self) -> Floats:
+        return np.array([scale for column in self.columns for scale in column.scales])
+
+    @property
+    def kinds(self) -> dict[Hashable, str]:
+        """Each column of the fitted frame as "number", "category" or "ignored"."""
+        used = {column.name: type(column).__name__.lower() for column in self.columns}
+        return used | dict.fromkeys(self.ignored, "ignored")
+
+    def transform(self, frame: pd.DataFrame) -> Floats:
+        """The (rows, encoded columns) matrix."""
+        matrix = np.empty((len(frame), len(self.centres)))
+        for rows, block in self.blocks(frame):
+            matrix[rows] = block.T
+        return matrix
+
+    def blocks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Floats]]:
+        """Runs of rows, each with the transpose of its part of the matrix."""
+        values = [column.read(frame[column.name]) for column in self.columns]
+        edges = np.cumsum([0, *(len(column.centres) for column in self.columns)])
+        step = max(2048, _BLOCK // max(int(edges[-1]), 1))
+        for start in range(0, len(frame), step):
+            rows = slice(start, min(start + step, len(frame)))
+            block = np.empty((edges[-1], rows.stop - start))
+            for column, read, first, last in zip(self.columns, values, edges, edges[1:], strict=False):
+                column.write(read[rows], block[first:last])
+            yield rows, block
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": [asdict(column) for column in self.columns], "ignored": list(self.ignored)}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Self:
+        columns = (Category(**each) if "labels" in each else Number(**each) for each in state["columns"])
+        return cls(tuple(columns), tuple(state["ignored"]))

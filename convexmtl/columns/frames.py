@@ -1,0 +1,139 @@
+"""pandas, Polars and NumPy tables as one kind of frame, and finding columns in it."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from convexmtl.columns.labels import label_key
+from convexmtl.core.arrays import Floats
+
+
+def is_polars(table: object) -> bool:
+    return type(table).__module__.partition(".")[0] == "polars"
+
+
+def has_names(table: object) -> bool:
+    return isinstance(table, pd.DataFrame) or is_polars(table)
+
+
+def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
+    """`table` as a pandas frame, perhaps sharing its memory. An array's columns are named 0, 1, …"""
+    if isinstance(table, pd.DataFrame):
+        frame = table
+    elif is_polars(table) and hasattr(table, "get_columns"):
+        frame = pd.DataFrame({column.name: _from_polars(column) for column in table.get_columns()})
+    else:
+        frame = _from_array(table, name)
+    if frame.columns.has_duplicates:
+        raise ValueError(f"{name} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}")
+    return frame
+
+
+def find_columns(frame: pd.DataFrame, wanted: Hashable | Iterable[Hashable], role: str) -> list[Hashable]:
+    """The names of the `wanted` columns. An integer that names no column is a position."""
+    listed = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    names, found = frame.columns.tolist(), []
+    for each in listed:
+        if each in names:
+            found.append(names[names.index(each)])
+        elif isinstance(each, Integral) and -len(names) <= int(each) < len(names):
+            found.append(names[int(each)])
+        else:
+            raise ValueError(f"{role} names {each!r}, which is not a column{_hint(each, names)}")
+    if len(set(found)) < len(found):
+        raise ValueError(f"{role} names a column twice: {found}")
+    return found
+
+
+def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.DataFrame:
+    """The `fitted` columns of a new table: by name if both have names, else by position."""
+    frame = as_frame(table)
+    names = frame.columns.tolist()
+    absent = [name for name in fitted if name not in frame.columns]
+    if has_names(table) and not absent:
+        return frame[list(fitted)]
+    if list(range(len(names))) != names and list(range(len(fitted))) != list(fitted):
+        raise ValueError(
+            f"X lacks the column {absent[0]!r} that {owner} was fitted on{_hint(absent[0], names)}"
+        )
+    if len(names) != len(fitted):
+        raise ValueError(
+            f"X has {len(names)} features, but {owner} is expecting {len(fitted)} features as input"
+        )
+    return frame.set_axis(list(fitted), axis=1)
+
+
+def as_target(values: Any, n_rows: int, name: str = "y") -> Floats:
+    """One finite number per row."""
+    column = as_numbers(pd.Series(np.asarray(values)), name)
+    if len(column) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {name} has {len(column)}")
+    if np.isnan(column).any():
+        raise ValueError(f"{name} contains NaN, first in row {np.isnan(column).argmax()}: drop those rows")
+    return column
+
+
+def as_numbers(column: "pd.Series[Any]", name: str) -> Floats:
+    """The column as floats, with NaN for missing values. Dates and durations count in seconds."""
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} holds it")
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    try:
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+    if np.isinf(numbers).any():
+        raise ValueError(f"{name} contains infinity, first in row {np.isinf(numbers).argmax()}")
+    return numbers
+
+
+def _from_polars(column: Any) -> Any:
+    # Polars' own `to_pandas` needs pyarrow, which is an extra.
+    if str(column.dtype).startswith(("String", "Categorical", "Enum")):
+        categories = column.drop_nulls().unique(maintain_order=True).cast(str)
+        codes = column.cast(str).replace_strict(categories, np.arange(len(categories)), default=-1)
+        return pd.Categorical.from_codes(codes.to_numpy(), categories.to_list())
+    return column.to_numpy()
+
+
+def _from_array(table: Any, name: str) -> pd.DataFrame:
+    if issparse(table):
+        raise TypeError(f"{name} is sparse, which is not supported: pass {name}.toarray()")
+    # As objects, the numbers in a list of mixed rows do not turn into text.
+    array = np.array(table, dtype=object) if isinstance(table, list | tuple) else np.asarray(table)
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be a table, but its shape is {array.shape}. "
+            "Reshape your data to one row per sample and one column per variable"
+        )
+    if isinstance(table, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(table), np.nan, array)
+    frame = pd.DataFrame(array, copy=False)
+    return frame.apply(_restore_numbers) if array.dtype.kind == "U" else frame.infer_objects()
+
+
+def _restore_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Stacking labels beside numbers turns all into text. Undo that where it changes no label."""
+    try:
+        numbers = column.astype(np.float64)
+    except ValueError:
+        return column
+    same = all(label_key(text) == label_key(number) for text, number in zip(column, numbers, strict=True))
+    return numbers if same else column
+
+
+def _hint(wanted: Hashable, names: Sequence[Hashable]) -> str:
+    spelled = {str(name).casefold(): name for name in names}
+    if nearest := get_close_matches(str(wanted).casefold(), spelled, n=1):
+        return f"; did you mean {spelled[nearest[0]]!r}?"
+    return f"; the columns are {', '.join(map(repr, names[:8]))}{', …' if len(names) > 8 else ''}"
