@@ -1,1 +1,11 @@
 """Exact CVXPY formulations: the ground truth."""
+
+from convexmtl.reference.api import alpha_max as alpha_max
+from convexmtl.reference.api import path as path
+from convexmtl.reference.api import solve as solve
+from convexmtl.reference.certificate import Certificate as Certificate
+from convexmtl.reference.certificate import certify as certify
+from convexmtl.reference.formulation import Formulation as Formulation
+from convexmtl.reference.formulation import formulate as formulate
+from convexmtl.reference.norms import dual_norm as dual_norm
+from convexmtl.reference.norms import norm_value as norm_value

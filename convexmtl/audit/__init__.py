@@ -1,0 +1,1 @@
+"""Ground truth for people who write their own solver."""

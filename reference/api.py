@@ -1,0 +1,89 @@
+"""One solve, a path of them, and the alpha at which a path begins."""
+
+import math
+from collections.abc import Iterable
+
+import cvxpy as cp
+import numpy as np
+
+from convexmtl.core.arrays import as_integer
+from convexmtl.core.norms import Constraint, Latent, Norm, Ridge, as_form, as_norm
+from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Solution
+from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
+from convexmtl.reference.design import beside_design, weights_design
+from convexmtl.reference.losses import implement
+from convexmtl.reference.norms import dual_expression, dual_norm
+from convexmtl.reference.solving import Solver
+
+
+def solve(
+    problem: Problem,
+    norm: str | Norm = "scaled_latent",
+    *,
+    alpha: float | None = None,
+    radius: float | None = None,
+    tol: float = 1e-6,
+    solver: str = "auto",
+    max_size: float = MAX_SIZE,
+) -> Solution:
+    """Minimise F + alpha ‖W‖, or F subject to ‖W‖ ≤ radius, to a relative gap of `tol`.
+
+    `solver` is "scs", "clarabel", or "auto" for SCS and then whichever reaches the gap. A conic program of
+    more than `max_size` numbers raises `TooLargeError`.
+    """
+    form = as_form(alpha, radius)
+    return Solver(problem, as_norm(norm, problem.shape), form, solver, max_size).solve(form, tol)
+
+
+def path(
+    problem: Problem,
+    norm: str | Norm = "scaled_latent",
+    *,
+    alphas: Iterable[float] | None = None,
+    radii: Iterable[float] | None = None,
+    n_alphas: int = 20,
+    tol: float = 1e-6,
+    solver: str = "auto",
+    max_size: float = MAX_SIZE,
+) -> list[Solution]:
+    """`solve` at each alpha or radius in turn, compiled once. By default, `alpha_max` to 1/1000 of it."""
+    norm = as_norm(norm, problem.shape)
+    if alphas is not None and radii is not None:
+        raise ValueError("give alphas or radii, not both")
+    if alphas is None and radii is None:
+        if isinstance(norm, Ridge):
+            raise ValueError("ridge has no alpha_max for a path to start from: give alphas")
+        shares = np.geomspace(1, 1e-3, as_integer(n_alphas, "n_alphas", least=1))
+        alphas = shares * (alpha_max(problem, norm, max_size=max_size) or 1.0)
+    forms = [as_form(alpha, None) for alpha in (() if alphas is None else alphas)]
+    forms += [as_form(None, radius) for radius in (() if radii is None else radii)]
+    if not forms:
+        raise ValueError("a path needs at least one alpha or radius")
+    compiled = Solver(problem, norm, forms[0], solver, max_size)
+    return [compiled.solve(form, tol) for form in forms]
+
+
+def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size: float = MAX_SIZE) -> float:
+    """The least alpha that gives W = 0: the least dual norm of G over the optimal θ of the fit without W."""
+    norm = as_norm(norm, problem.shape)
+    if isinstance(norm, Ridge):
+        return math.inf
+    null = Solver(problem, Ridge(), Constraint(0.0), "auto", max_size)
+    fit, loss, omega = null.solve(Constraint(0.0), 1e-8), implement(problem.loss), problem.row_weights
+    theta, design = fit.dual.rows, weights_design(problem)
+    at_corner = np.abs(fit.predict(problem.x, problem.tasks) - problem.y) <= 1e-7 * null.units.y
+    largest = dual_norm((design.T @ (omega * theta)).reshape(problem.shape), norm, max_size=max_size)
+    if not (loss.kinked and at_corner.any() and largest > 0):
+        return largest
+
+    # At a corner of the loss θ_i may move, as long as the intercept and the effects stay optimal.
+    check_program(problem.shape, norm, max_size, problem)
+    step = cp.Variable(len(theta))
+    moved, (low, high) = theta + cp.multiply(at_corner, step), loss.domain(problem.y)
+    size, _ = dual_expression(design.T @ cp.multiply(omega / largest, moved), problem.shape, norm)
+    optimal = beside_design(null.units.problem).T @ cp.multiply(omega / omega.max(), moved - theta) == 0
+    tries = attempts("auto", problem.shape, norm, max_size)
+    for _ in Program(cp.Minimize(size), [low <= moved, moved <= high, optimal], tries).answers():
+        return largest * float(size.value)
+    return largest

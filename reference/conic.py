@@ -1,0 +1,89 @@
+"""Which conic solver is asked, how tightly, and up to what size."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+
+from convexmtl.core.arrays import Shape
+from convexmtl.core.norms import Norm, Ridge
+from convexmtl.core.problem import Problem
+from convexmtl.reference.limits import check_size
+
+MAX_SIZE = 500_000  # numbers in a program: the entries of its cones and of its data
+_CLARABEL_SHARE = 40  # entries of Clarabel's dense blocks that count as one number
+
+
+@dataclass(frozen=True)
+class Attempt:
+    solver: str
+    options: dict[str, Any]
+
+
+def _scs(eps: float, max_iters: int) -> Attempt:
+    return Attempt("SCS", {"eps_abs": eps, "eps_rel": eps, "max_iters": max_iters, "warm_start": True})
+
+
+def _clarabel(eps: float, **options: Any) -> Attempt:
+    tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
+    return Attempt("CLARABEL", {**tolerances, "accept_unknown": True, "warm_start": False, **options})
+
+
+# SCS can stall where Clarabel needs a moment, so its first turn is short.
+_ATTEMPTS = (_scs(1e-9, 2_500), _clarabel(1e-13), _scs(1e-12, 20_000), _scs(1e-15, 100_000))
+
+
+def check_program(shape: Shape, norm: Norm, max_size: float, problem: Problem | None = None) -> None:
+    """Refuse a program of more than `max_size` numbers."""
+    size = math.prod(shape) + sum(side**2 for side in _cone_sides(shape, norm))
+    if problem is not None:
+        size += len(problem.y) * (1 if problem.x is None else shape[0])
+        size += sum(len(problem.y) * len(effect.columns or [0]) for effect in problem.effects)
+    check_size(size, max_size, counted="numbers in its conic program", instead="fast")
+
+
+def attempts(solver: str, shape: Shape, norm: Norm, max_size: float) -> list[Attempt]:
+    """What to try, in order. Clarabel holds a dense matrix over the entries of each cone."""
+    if solver not in ("auto", "scs", "clarabel"):
+        raise ValueError(f"solver must be 'auto', 'scs' or 'clarabel', not {solver!r}")
+    size = sum((side * (side + 1) // 2) ** 2 for side in _cone_sides(shape, norm)) // _CLARABEL_SHARE
+    if solver == "clarabel":
+        check_size(size, max_size, counted="in size for Clarabel", instead="fast")
+    elif size > max_size:
+        solver = "scs"
+    return [attempt for attempt in _ATTEMPTS if solver in ("auto", attempt.solver.lower())]
+
+
+class Program:
+    """A CVXPY problem, compiled at most once for each solver."""
+
+    def __init__(
+        self, objective: cp.Minimize, constraints: list[cp.Constraint], tries: list[Attempt]
+    ) -> None:
+        self._tries = tries
+        self._problems = {attempt.solver: cp.Problem(objective, constraints) for attempt in tries}
+
+    def answers(self) -> Iterator[tuple[str, int]]:
+        """Yield the solver and its iterations whenever the variables hold a new answer.
+
+        No status is believed: the caller measures each answer, and stops at one that is good enough.
+        """
+        for attempt in self._tries:
+            problem = self._problems[attempt.solver]
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Solution may be inaccurate")
+                try:
+                    problem.solve(solver=attempt.solver, **attempt.options)
+                except cp.SolverError:
+                    continue
+            if problem.status in cp.settings.SOLUTION_PRESENT:
+                yield attempt.solver, problem.solver_stats.num_iters or 0
+
+
+def _cone_sides(shape: Shape, norm: Norm) -> list[int]:
+    """The trace norm of an m × n matrix becomes one semidefinite cone of side m + n."""
+    modes = () if isinstance(norm, Ridge) else norm.mode_weights
+    return [shape[mode] + math.prod(shape) // shape[mode] for mode in modes]

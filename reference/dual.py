@@ -1,0 +1,81 @@
+"""The lower bound that a dual point proves, in plain NumPy.
+
+D(θ) = −Σ_i ω_i ℓ*(−θ_i) − Σ_b ‖Σ_i ω_i θ_i ∂z_i/∂β_b‖² / (2 ridge_b) − h*(G)
+
+where G = Σ_i ω_i θ_i ∂z_i/∂W, and h is the penalty or the constraint.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, Ints, Shape
+from convexmtl.core.norms import Constraint, Form, Norm, Overlapped, Ridge
+from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Dual
+from convexmtl.reference.design import effect_designs, gradient
+from convexmtl.reference.losses import implement
+from convexmtl.reference.spectra import operator_norm
+
+
+@dataclass(frozen=True)
+class Bound:
+    value: float
+    dual: Dual  # the feasible point that proves it
+    random: bool  # whether an operator norm was bounded from a random start
+
+
+def lower_bound(problem: Problem, norm: Norm, form: Form, dual: Dual) -> Bound:
+    """D at `dual`, once that is made feasible."""
+    loss, omega = implement(problem.loss), problem.row_weights
+    theta = np.clip(dual.rows, *loss.domain(problem.y))
+    if problem.intercept:
+        theta = _balanced(theta, omega)
+    size, random = dual_norm_at(*gradient(problem, theta), problem.shape, norm, dual.split)
+    shrink, conjugate = 1.0, 0.0
+    if isinstance(form, Constraint):
+        conjugate = form.radius * size
+    elif isinstance(norm, Ridge):
+        conjugate = size**2 / (2 * form.alpha)
+    elif size > form.alpha:
+        shrink = form.alpha / size
+    theta = shrink * theta
+    value = omega @ loss.dual_value(theta, problem.y) - conjugate
+    for effect, design in zip(problem.effects, effect_designs(problem), strict=True):
+        value -= np.sum((design.T @ (omega * theta)) ** 2) / (2 * effect.ridge)
+    split = dual.split and {mode: shrink * tensor for mode, tensor in dual.split.items()}
+    return Bound(float(value), Dual(theta, split), random)
+
+
+def dual_norm_at(
+    positions: Ints, values: Floats, shape: Shape, norm: Norm, split: dict[int, Floats] | None = None
+) -> tuple[float, bool]:
+    """max_k ‖G^k_(k)‖_op / c_k, and whether it rests on a random start. G is `values` at `positions`.
+
+    For a latent norm each G^k is G. For an overlapped one they sum to G: each is its tensor in `split`, plus
+    the share c_k / Σ c of what the split leaves over. So any split gives an upper bound on the dual norm.
+    """
+    if isinstance(norm, Ridge):
+        return float(np.linalg.norm(values)), False
+    weights = norm.mode_weights
+    if not isinstance(norm, Overlapped):
+        pieces = dict.fromkeys(weights, values)
+    elif split is None:
+        pieces = {mode: values * c / sum(weights.values()) for mode, c in weights.items()}
+    else:
+        given = {mode: split.get(mode, np.zeros(shape)).ravel() for mode in weights}
+        rest = -np.sum(list(given.values()), axis=0)
+        rest[positions] += values
+        positions = np.arange(len(rest))
+        pieces = {mode: given[mode] + rest * c / sum(weights.values()) for mode, c in weights.items()}
+    bounds = {mode: operator_norm(positions, piece, shape, mode) for mode, piece in pieces.items()}
+    size = max(bound / weights[mode] for mode, (bound, _) in bounds.items())
+    return size, any(random for _, random in bounds.values())
+
+
+def _balanced(theta: Floats, omega: Floats) -> Floats:
+    """θ with Σ ω θ = 0. Shrinking the heavier sign stays in every loss's domain; centring would not."""
+    up, down = omega @ np.maximum(theta, 0), omega @ np.maximum(-theta, 0)
+    if up == down:
+        return theta
+    return np.where((theta > 0) == (up > down), theta * min(up, down) / max(up, down), theta)

@@ -1,0 +1,88 @@
+"""Each problem in CVXPY, as on paper."""
+
+import math
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from convexmtl.core.arrays import Shape, unfold
+from convexmtl.core.norms import Constraint, Form, Latent, Norm, Penalty, Ridge, as_form, as_norm
+from convexmtl.core.problem import Problem
+from convexmtl.reference.conic import MAX_SIZE, check_program
+from convexmtl.reference.design import effect_designs, weights_design
+from convexmtl.reference.losses import implement
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """`cvxpy.Problem(objective, constraints)` is the problem; add your own terms or constraints first."""
+
+    objective: cp.Minimize
+    constraints: list[cp.Constraint]
+    weights: cp.Expression  # of W's shape
+    intercept: cp.Expression
+    effects: tuple[cp.Expression, ...]
+    level: cp.Parameter  # alpha or the radius; a new value needs no new compilation
+    components: dict[int, cp.Expression]  # of a latent norm, by mode
+    rows: cp.Constraint  # defines z; its multipliers are the dual point
+    copies: dict[int, cp.Constraint]  # one W per mode of an overlapped norm; their multipliers are the split
+
+
+def formulate(
+    problem: Problem,
+    norm: str | Norm = "scaled_latent",
+    *,
+    alpha: float | None = None,
+    radius: float | None = None,
+    max_size: float = MAX_SIZE,
+) -> Formulation:
+    """Minimise F + alpha ‖W‖, or F subject to ‖W‖ ≤ radius, in the data's own units."""
+    norm, form, shape = as_norm(norm, problem.shape), as_form(alpha, radius), problem.shape
+    check_program(shape, norm, max_size, problem)
+    w = cp.Variable(math.prod(shape))
+    z = cp.Variable(len(problem.y))
+    intercept = cp.Variable() if problem.intercept else cp.Constant(0.0)
+    prediction = weights_design(problem) @ w + intercept
+    fit = problem.row_weights @ implement(problem.loss).expression(z, problem.y)
+    effects = []
+    for effect, design in zip(problem.effects, effect_designs(problem), strict=True):
+        beta = cp.Variable(design.shape[1])
+        prediction += design @ beta
+        fit += effect.ridge * cp.sum_squares(beta) / 2
+        effects.append(cp.reshape(beta, effect.shape(shape), order="C"))
+
+    components, copies = {}, {}
+    if isinstance(norm, Ridge):
+        size = cp.sum_squares(w) / 2 if isinstance(form, Penalty) else cp.norm2(w)
+        ties = []
+    else:
+        pieces = {mode: cp.Variable(w.size) for mode in norm.mode_weights}
+        size = sum(c * cp.normNuc(unfolding(pieces[k], shape, k)) for k, c in norm.mode_weights.items())
+        if isinstance(norm, Latent):
+            components = {mode: cp.reshape(piece, shape, order="C") for mode, piece in pieces.items()}
+            ties = [w == sum(pieces.values())]
+        else:
+            copies = {mode: w == piece for mode, piece in pieces.items()}
+            ties = list(copies.values())
+
+    level = cp.Parameter(nonneg=True, value=level_of(form))
+    rows = z == prediction
+    if isinstance(form, Constraint):
+        objective, constraints = cp.Minimize(fit), [rows, *ties, size <= level]
+    else:
+        objective, constraints = cp.Minimize(fit + level * size), [rows, *ties]
+    weights = cp.reshape(w, shape, order="C")
+    return Formulation(
+        objective, constraints, weights, intercept, tuple(effects), level, components, rows, copies
+    )
+
+
+def unfolding(flat: cp.Expression, shape: Shape, mode: int) -> cp.Expression:
+    """The unfolding along `mode` of a tensor that is held flat, in C order."""
+    positions = unfold(np.arange(flat.size, dtype=float).reshape(shape), mode).astype(int)
+    return cp.reshape(flat[positions.ravel()], positions.shape, order="C")
+
+
+def level_of(form: Form) -> float:
+    return form.alpha if isinstance(form, Penalty) else form.radius

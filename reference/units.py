@@ -1,0 +1,49 @@
+"""A problem at unit size. Conic solvers have absolute tolerances, so they are wrong on tiny or huge data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.losses import Huber
+from convexmtl.core.norms import Constraint, Form, Norm, Ridge
+from convexmtl.core.problem import Problem
+from convexmtl.reference.losses import implement
+from convexmtl.reference.primal import centre
+
+
+class Units:
+    """The original is `problem` with y = origin + self.y y′ and x = self.x x′; the rest follows."""
+
+    def __init__(self, original: Problem) -> None:
+        omega, loss = original.row_weights, original.loss
+        self.origin = 0.0 if loss.binary else centre(original)
+        self.y = 1.0 if loss.binary else _size(original.y - self.origin, omega)
+        self.x = 1.0 if original.x is None else _size(original.x, omega)
+        self.weights = self.y / self.x
+        self.effects = [self.y if effect.columns is None else self.weights for effect in original.effects]
+        self.objective = self.y ** implement(loss).degree
+        self.problem = Problem(
+            None if original.x is None else original.x / self.x,
+            (original.y - self.origin) / self.y,
+            original.tasks,
+            original.task_shape,
+            loss=Huber(loss.delta / self.y) if isinstance(loss, Huber) else loss,
+            sample_weight=omega,
+            intercept=original.intercept,
+            effects=[
+                replace(effect, ridge=effect.ridge * unit**2 / self.objective)
+                for effect, unit in zip(original.effects, self.effects, strict=True)
+            ],
+        )
+
+    def level(self, norm: Norm, form: Form) -> float:
+        """The alpha or radius that asks the same of the unit problem."""
+        if isinstance(form, Constraint):
+            return form.radius / self.weights
+        return form.alpha * self.weights ** (2 if isinstance(norm, Ridge) else 1) / self.objective
+
+
+def _size(values: Floats, omega: Floats) -> float:
+    """The root mean square, or 1 if that is 0."""
+    return float(np.sqrt(np.average(values**2, axis=0, weights=omega).mean())) or 1.0
