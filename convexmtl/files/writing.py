@@ -1,0 +1,111 @@
+"""Writing a table back, as text, xlsx or Parquet, with its cells as they came."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+
+from convexmtl.core.errors import TooLargeError
+from convexmtl.files.atomic import atomic_write, check_writable
+from convexmtl.files.reading import PARQUET, UNREADABLE
+from convexmtl.files.tables import Table
+
+_SHEET_SHAPE = (1_048_575, 16_384)  # below the header
+_CELL_LENGTH = 32_767
+
+
+def check_output(path: Path | None) -> None:
+    """Fail before the work if `write_table` could not write to `path`."""
+    if path is not None:
+        if path.suffix.lower() in (*UNREADABLE, ".xlsm"):
+            raise ValueError(f"{path}: a table is written as .csv, .tsv, .xlsx or .parquet")
+        check_writable(path)
+
+
+def write_table(table: Table, path: Path | None) -> None:
+    """Write in the format that the suffix names, atomically; with no path, as text on standard output."""
+    if path is None:
+        _write_text(table, sys.stdout.buffer, _separator(table, ""), "utf-8")
+        return
+    check_output(path)
+    suffix = path.suffix.lower()
+    with atomic_write(path) as file:
+        if suffix == ".xlsx":
+            _write_sheet(table, file, path)
+        elif suffix in PARQUET:
+            _write_parquet(table, file)
+        else:
+            _write_text(table, file, _separator(table, suffix), table.format.encoding)
+
+
+def _separator(table: Table, suffix: str) -> str:
+    """The input's own, unless the output's name promises another."""
+    sep = table.format.sep
+    if suffix == ".tsv":
+        return "\t"
+    if sep is None or len(sep) > 1 or sep == " " or (suffix == ".csv" and sep != ";"):
+        return "," if table.format.decimal == "." else ";"
+    return sep
+
+
+def _write_text(table: Table, file: BinaryIO, sep: str, encoding: str) -> None:
+    table.cells.to_csv(
+        file, header=list(table.header), index=False, sep=sep, decimal=table.format.decimal, encoding=encoding
+    )
+
+
+def _typed(table: Table) -> pd.DataFrame:
+    return pd.concat([table.column(name).as_values() for name in table.names], axis=1)
+
+
+def _write_parquet(table: Table, file: BinaryIO) -> None:
+    import pyarrow  # noqa: F401  (its absence is then reported with the extra that supplies it)
+
+    frame = _typed(table)
+    for name in frame.columns[frame.dtypes == "object"]:
+        cells = frame[name].mask(frame[name].map(lambda cell: isinstance(cell, str) and not cell))
+        mixed = pd.api.types.infer_dtype(cells) == "mixed-integer" or cells.map(type).eq(str).any()
+        frame[name] = cells.astype("string") if mixed else cells  # a Parquet column has one type
+    frame.to_parquet(file, index=False)
+
+
+def _write_sheet(table: Table, file: BinaryIO, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    if any(size > limit for size, limit in zip(table.cells.shape, _SHEET_SHAPE, strict=True)):
+        raise TooLargeError(f"{path}: {table.cells.shape} cells do not fit a sheet; write .csv or .parquet")
+    _check_sheet_text(table, path)
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("Sheet1")
+
+    def as_cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(sheet, value or None)
+        cell.data_type = "s"  # or "=1+1" would become a formula, and "#N/A" an error
+        return cell
+
+    for row in _rows(table):
+        sheet.append([as_cell(value) for value in row])
+    book.save(file)
+
+
+def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
+    frame = _typed(table)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("datetimetz"), "string"))  # a sheet has no zones
+    yield table.header
+    yield from frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+
+
+def _check_sheet_text(table: Table, path: Path) -> None:
+    for name, saved_name in zip(table.names, table.header, strict=True):
+        text = pd.concat([pd.Series({"1": saved_name}), table.cells[name].astype("string").fillna("")])
+        unfit = text.str.contains(r"[\x00-\x08\x0b\x0c\x0e-\x1f]") | (text.str.len() > _CELL_LENGTH)
+        if unfit.any():
+            raise ValueError(
+                f"{path}: row {unfit.idxmax()} of column {name!r} has a control character or more than "
+                f"{_CELL_LENGTH:,} characters, which a sheet cannot hold; write .csv or .parquet"
+            )
