@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexmtl.core.arrays import as_integer
-from convexmtl.core.norms import Constraint, Latent, Norm, Ridge, as_form, as_norm
+from convexmtl.core.norms import Constraint, Norm, Ridge, as_form, as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program

@@ -57,7 +57,7 @@ def gap(problem: Problem, objective: float, lower: float) -> float:
     if not math.isfinite(objective):
         return math.inf
     if primal.is_trivial(problem):
-        return float(objective > 1e-12 * primal.loss_at(problem, 0.0))
+        return float(objective > 1e-9 * (primal.loss_at(problem, 0.0) or 1.0))
     ceiling = primal.loss_at(problem, primal.centre(problem))  # ≥ F₀, so a larger objective needs no F₀
     null = ceiling if objective >= 1e-6 * ceiling else primal.null_objective(problem)
     return relative_gap(objective, lower, null)

@@ -30,6 +30,12 @@ def beside_design(problem: Problem) -> sparse.csr_array:
     return sparse.csr_array(sparse.hstack([ones, *effect_designs(problem)]))
 
 
+def beside_ridges(problem: Problem) -> Floats:
+    """The ridge on each column of `beside_design`."""
+    sizes = [math.prod(effect.shape(problem.shape)) for effect in problem.effects]
+    return np.repeat([0.0, *(effect.ridge for effect in problem.effects)], [1, *sizes])
+
+
 def gradient(problem: Problem, theta: Floats) -> tuple[Ints, Floats]:
     """G = Σ_i ω_i θ_i ∂z_i/∂W on the tasks that have rows: C-order positions in W, and the values there."""
     tasks, slot = np.unique(flat_index(problem.tasks, problem.task_shape), return_inverse=True)

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexmtl.core.arrays import Shape, unfold
-from convexmtl.core.norms import Constraint, Form, Latent, Norm, Penalty, Ridge, as_form, as_norm
+from convexmtl.core.norms import Constraint, Form, Latent, Norm, Penalty, Ridge, TraceNorm, as_form, as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.reference.conic import MAX_SIZE, check_program
 from convexmtl.reference.design import effect_designs, weights_design
@@ -58,7 +58,7 @@ def formulate(
         ties = []
     else:
         pieces = {mode: cp.Variable(w.size) for mode in norm.mode_weights}
-        size = sum(c * cp.normNuc(unfolding(pieces[k], shape, k)) for k, c in norm.mode_weights.items())
+        size = trace_norms(pieces, shape, norm)
         if isinstance(norm, Latent):
             components = {mode: cp.reshape(piece, shape, order="C") for mode, piece in pieces.items()}
             ties = [w == sum(pieces.values())]
@@ -76,6 +76,11 @@ def formulate(
     return Formulation(
         objective, constraints, weights, intercept, tuple(effects), level, components, rows, copies
     )
+
+
+def trace_norms(pieces: dict[int, cp.Expression], shape: Shape, norm: TraceNorm) -> cp.Expression:
+    """Σ_k c_k ‖W^k_(k)‖_tr"""
+    return sum(c * cp.normNuc(unfolding(pieces[k], shape, k)) for k, c in norm.mode_weights.items())
 
 
 def unfolding(flat: cp.Expression, shape: Shape, mode: int) -> cp.Expression:

@@ -67,7 +67,7 @@ class Huber(Squared):
         return cp.huber(z - y, self.delta) / 2
 
     def value(self, z: Floats, y: Floats) -> Floats:
-        return special.huber(self.delta, z - y)
+        return np.asarray(special.huber(self.delta, z - y), dtype=float)
 
     def pull(self, z: Floats, y: Floats) -> Floats:
         return np.clip(y - z, -self.delta, self.delta)

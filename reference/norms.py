@@ -11,7 +11,7 @@ from convexmtl.core.norms import Latent, Norm, Overlapped, as_norm
 from convexmtl.core.tensors import Dense
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
 from convexmtl.reference.dual import dual_norm_at
-from convexmtl.reference.formulation import unfolding
+from convexmtl.reference.formulation import trace_norms, unfolding
 from convexmtl.reference.primal import norm_at
 
 _TOLERANCE = 1e-7  # on the relative distance between the two bounds
@@ -53,7 +53,7 @@ def _least(array: Floats, norm: Latent | Overlapped, max_size: float) -> float:
     flat = cp.Variable(array.size)
     if isinstance(norm, Latent):
         pieces = _pieces(flat, norm)
-        size = sum(c * cp.normNuc(unfolding(pieces[k], shape, k)) for k, c in norm.mode_weights.items())
+        size = trace_norms(pieces, shape, norm)
     else:
         size, pieces = dual_expression(flat, shape, norm)
     tie = array.ravel() / unit == flat

@@ -11,7 +11,7 @@ from convexmtl.core.norms import Latent, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Factored, Part
-from convexmtl.reference.design import beside_design
+from convexmtl.reference.design import beside_design, beside_ridges
 from convexmtl.reference.losses import implement
 from convexmtl.reference.spectra import singular_values
 
@@ -62,8 +62,7 @@ def centre(problem: Problem) -> float:
 def null_objective(problem: Problem) -> float:
     """F₀, the least F with W = 0, by L-BFGS. It only sets a floor under the gap's denominator."""
     loss, design, start = implement(problem.loss), beside_design(problem), centre(problem)
-    sizes = [np.prod(effect.shape(problem.shape), dtype=int) for effect in problem.effects]
-    ridges = np.repeat([0.0, *(effect.ridge for effect in problem.effects)], [1, *sizes])
+    ridges = beside_ridges(problem)
     height, width = loss_at(problem, start), np.abs(problem.y - start).max()
 
     def value_and_slope(scaled: Floats) -> tuple[float, Floats]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 import cvxpy as cp
@@ -9,7 +10,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, as_positive
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Constraint, Form, Latent, Norm
+from convexmtl.core.norms import Form, Latent, Norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
@@ -75,21 +76,18 @@ class Solver:
         )
         return replace(point, objective=primal.objective(problem, point))
 
-    def _points(self, best: Solution) -> list[Solution]:
-        """The solver's answer with W = 0, which it only approaches, and with its W made feasible."""
-        units, scale = self.units, self.units.weights
-        if isinstance(best.form, Constraint):
-            size = primal.norm_at(self._parts(scale), self.norm)
-            scale *= best.form.radius / size if size > best.form.radius else 1.0
-        answer = replace(
-            best,
-            intercept=units.origin + units.y * float(_value(self.model.intercept)),
-            effects=tuple(
-                unit * _value(b) for unit, b in zip(units.effects, self.model.effects, strict=True)
-            ),
-        )
-        points = [replace(answer, parts=self._parts(each)) for each in (0.0, scale)]
-        return [replace(point, objective=primal.objective(self.problem, point)) for point in points]
+    def _points(self, best: Solution) -> Iterator[Solution]:
+        """Feasible points from the solver's answer, which only ever approaches W = 0 or the radius."""
+        units, model = self.units, self.model
+        intercept = units.origin + units.y * float(_value(model.intercept))
+        effects = tuple(unit * _value(beta) for unit, beta in zip(units.effects, model.effects, strict=True))
+        size = primal.norm_at(self._parts(units.weights), self.norm)
+        reach = best.radius / size if best.radius is not None and size > 0 else 1.0
+        # The last serves separable classes, whose loss falls all the way out to the radius.
+        for of_weights, of_intercept in ((0.0, 1.0), (min(reach, 1.0), 1.0), (reach, reach)):
+            parts = self._parts(of_weights * units.weights)
+            point = replace(best, parts=parts, intercept=of_intercept * intercept, effects=effects)
+            yield replace(point, objective=primal.objective(self.problem, point))
 
     def _parts(self, scale: float) -> tuple[Part, ...]:
         def read(tensor: cp.Expression) -> Floats:

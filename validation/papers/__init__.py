@@ -1,0 +1,1 @@
+"""Both papers reproduced. Run as `python -m validation.papers`."""
