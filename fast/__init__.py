@@ -1,1 +1,6 @@
-"""Hand-written solvers."""
+"""Hand-written solvers for real sizes. Each answer carries a duality gap or a residual."""
+
+from convexmtl.fast.norms import alpha_max, dual_norm, norm_value
+from convexmtl.fast.solving import path, solve
+
+__all__ = ["alpha_max", "dual_norm", "norm_value", "path", "solve"]

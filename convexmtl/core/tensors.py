@@ -60,6 +60,10 @@ class Factored:
     columns: Ints | None = None
 
     @classmethod
+    def zero(cls, shape: Shape, mode: int) -> "Factored":
+        return cls(shape, mode, np.zeros((shape[mode], 0)), np.zeros(0), np.zeros((1, 0)), np.zeros(1, np.int64))
+
+    @classmethod
     def from_array(cls, tensor: Floats, mode: int) -> "Factored":
         left, values, right = np.linalg.svd(unfold(tensor, mode), full_matrices=False)
         keep = values > 0

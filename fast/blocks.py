@@ -1,0 +1,184 @@
+"""Block-diagonal matrices with many small, unequal blocks: one per task, or per level of a mode."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.compiled import compiled
+
+_DEPENDENT = 1e-13  # a column is dropped once this share of its length is left
+_LAPACK_WORK = 2_000_000  # from this many operations, a block is worth a call to LAPACK
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Block t spans rows `rows[t]:rows[t + 1]` and columns `columns[t]:columns[t + 1]`.
+
+    `values` holds the blocks one after another, each in C order.
+    """
+
+    values: Floats
+    rows: Ints
+    columns: Ints
+
+    def times(self, v: Floats) -> Floats:
+        product = _times if v.ndim == 1 else _times_matrix
+        return product(self.values, self.rows, self.columns, v, False)
+
+    def transposed_times(self, v: Floats) -> Floats:
+        product = _times if v.ndim == 1 else _times_matrix
+        return product(self.values, self.rows, self.columns, v, True)
+
+    def qr(self) -> tuple["Blocks", "Blocks"]:
+        """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
+        heights, widths = np.diff(self.rows), np.diff(self.columns)
+        most = np.minimum(heights, widths)
+        q, r = np.empty(most @ heights), np.empty(most @ widths)
+        kept = np.zeros(len(self.rows), np.int64)
+        used = np.zeros(3, np.int64)  # of values, q and r
+        first = 0
+        for large in [*np.flatnonzero(heights * widths * most > _LAPACK_WORK).tolist(), len(heights)]:
+            _gram_schmidt(self.values, heights, widths, first, large, q, r, kept, used)
+            if large < len(heights):
+                block = self.values[used[0] :][: heights[large] * widths[large]]
+                basis, factor = np.linalg.qr(block.reshape(heights[large], -1))
+                q[used[1] :][: basis.size], r[used[2] :][: factor.size] = basis.T.ravel(), factor.ravel()
+                kept[large + 1] = kept[large] + len(factor)
+                used += (block.size, basis.size, factor.size)
+            first = large + 1
+        return Blocks(q[: used[1]], kept, self.rows), Blocks(r[: used[2]], kept, self.columns)
+
+    def whitened(self, variance: float, skipped: int = 0) -> tuple["Blocks", "Blocks"]:
+        """L⁻¹ and L⁻¹A, where LLᵀ = I + variance BBᵀ and B is A without each block's last `skipped` columns."""
+        inverse, white = _whiten(self.values, self.rows, self.columns, variance, skipped)
+        return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns)
+
+
+# The kernels index slices from zero: with offsets added to an index, the loops would not vectorise.
+
+
+@compiled
+def _times(values: Floats, rows: Ints, columns: Ints, v: Floats, transposed: bool) -> Floats:
+    out = np.zeros(columns[-1] if transposed else rows[-1])
+    at = 0
+    for t in range(len(rows) - 1):
+        width = columns[t + 1] - columns[t]
+        piece = out[columns[t] : columns[t + 1]] if transposed else v[columns[t] : columns[t + 1]]
+        for i in range(rows[t], rows[t + 1]):
+            row = values[at : at + width]
+            at += width
+            if transposed:
+                weight = v[i]
+                for j in range(width):
+                    piece[j] += weight * row[j]
+            else:
+                total = 0.0
+                for j in range(width):
+                    total += row[j] * piece[j]
+                out[i] = total
+    return out
+
+
+@compiled
+def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats, transposed: bool) -> Floats:
+    out = np.zeros((columns[-1] if transposed else rows[-1], v.shape[1]))
+    at = 0
+    for t in range(len(rows) - 1):
+        for i in range(rows[t], rows[t + 1]):
+            for j in range(columns[t], columns[t + 1]):
+                weight = values[at]
+                at += 1
+                if weight != 0:
+                    source, target = (i, j) if transposed else (j, i)
+                    for k in range(v.shape[1]):
+                        out[target, k] += weight * v[source, k]
+    return out
+
+
+@compiled
+def _gram_schmidt(
+    values: Floats,
+    heights: Ints,
+    widths: Ints,
+    first: int,
+    last: int,
+    q: Floats,
+    r: Floats,
+    kept: Ints,
+    used: Ints,
+) -> None:
+    """Modified Gram-Schmidt on blocks `first` to `last`, appended to `q` and `r`."""
+    for t in range(first, last):
+        n, d = heights[t], widths[t]
+        a = values[used[0] : used[0] + n * d].copy().reshape(n, d)
+        used[0] += n * d
+        lengths = np.zeros(d)
+        for i in range(n):
+            for k in range(d):
+                lengths[k] += a[i, k] ** 2
+        rank = 0
+        for j in range(d):
+            left = 0.0
+            for i in range(n):
+                left += a[i, j] ** 2
+            if left <= _DEPENDENT**2 * lengths[j]:
+                continue
+            basis, row = q[used[1] : used[1] + n], r[used[2] : used[2] + d]
+            used[1] += n
+            used[2] += d
+            scale = 1 / np.sqrt(left)
+            for k in range(d):
+                row[k] = 0.0
+            for i in range(n):
+                weight = basis[i] = scale * a[i, j]
+                for k in range(d):
+                    row[k] += weight * a[i, k]
+            for i in range(n):
+                weight = basis[i]
+                for k in range(d):
+                    a[i, k] -= weight * row[k]
+            rank += 1
+            if rank == n:
+                break
+        kept[t + 1] = kept[t] + rank
+
+
+@compiled
+def _whiten(
+    values: Floats, rows: Ints, columns: Ints, variance: float, skipped: int
+) -> tuple[Floats, Floats]:
+    """Gram-Schmidt on the rows of [I, √variance B], which never forms the ill-conditioned BBᵀ."""
+    size = 0
+    for t in range(len(rows) - 1):
+        size += (rows[t + 1] - rows[t]) ** 2
+    inverse, white = np.zeros(size), values.copy()
+    at = square_at = 0
+    for t in range(len(rows) - 1):
+        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
+        a = white[at : at + m * d].reshape(m, d)
+        b = inverse[square_at : square_at + m * m].reshape(m, m)
+        at += m * d
+        square_at += m * m
+        for i in range(m):
+            b[i, i] = 1.0
+        for j in range(m):
+            for i in range(j, m):
+                overlap = 0.0
+                for k in range(d - skipped):
+                    overlap += a[i, k] * a[j, k]
+                overlap *= variance
+                for k in range(m):
+                    overlap += b[i, k] * b[j, k]
+                if i == j:
+                    scale = 1 / np.sqrt(overlap)
+                    for k in range(d):
+                        a[j, k] *= scale
+                    for k in range(m):
+                        b[j, k] *= scale
+                else:
+                    for k in range(d):
+                        a[i, k] -= overlap * a[j, k]
+                    for k in range(m):
+                        b[i, k] -= overlap * b[j, k]
+    return inverse, white

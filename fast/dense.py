@@ -1,0 +1,73 @@
+"""ADMM on a problem whose tensor fits in memory: where it starts, and what it proposes."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.norms import Norm, Overlapped, Ridge
+from convexmtl.core.solution import Solution
+from convexmtl.core.tensors import Factored
+from convexmtl.fast.admm import Admm
+from convexmtl.fast.certificate import Candidate, DualNorm, Step
+from convexmtl.fast.fitting import fit_for
+from convexmtl.fast.forms import Form
+from convexmtl.fast.grid import Grid
+from convexmtl.fast.rows import Rows
+from convexmtl.fast.splitting import Consensus, Sharing, Splitting
+from convexmtl.fast.start import Start
+
+
+def steps(rows: Rows, norm: Norm, form: Form, start: Start) -> Iterator[Step]:
+    grid = Grid(rows.shape, rows.task_shape, rows.cells)
+    descent = grid.fill(start.descent)
+    split = splitting_for(grid, norm)
+    _load(split, start, descent)
+    fit = fit_for(rows, start.beta, start.z, start.theta)
+    admm = Admm(fit, split, form, descent)
+
+    def dual_norm(fibres: Floats) -> DualNorm:
+        return split.dual_norm(grid.fill(fibres))
+
+    def propose() -> Candidate:
+        return Candidate(split.point(admm.reflection, admm.descent, fit.beta), fit.theta(), dual_norm)
+
+    return (Step(error, propose) for error in admm)
+
+
+def fibres_of(rows: Rows, solution: Solution) -> Floats:
+    grid = Grid(rows.shape, rows.task_shape, rows.cells)
+    return grid.fibres(grid.inner(solution.weights))
+
+
+def splitting_for(grid: Grid, norm: Norm) -> Splitting:
+    if isinstance(norm, Ridge):
+        return Sharing(grid, [(None, 1.0)])
+    return (Consensus if isinstance(norm, Overlapped) else Sharing)(grid, norm.mode_weights.items())
+
+
+def _load(split: Splitting, start: Start, descent: Floats) -> None:
+    grid = split.grid
+    tensors = {block.unfolding.mode: np.zeros(grid.size) for block in split.blocks}
+    for part in start.parts:
+        tensor = grid.inner(part.to_array())
+        if isinstance(split, Sharing) and isinstance(part, Factored) and part.mode in tensors:
+            tensors[part.mode] += tensor
+        else:
+            for each in tensors.values():
+                each += tensor / (len(tensors) if isinstance(split, Sharing) else 1)
+    shares = (
+        _shares(split, start.split or {}, descent)
+        if isinstance(split, Consensus)
+        else [descent] * len(tensors)
+    )
+    for block, tensor, share in zip(split.blocks, tensors.values(), shares, strict=True):
+        block.load(tensor, share)
+
+
+def _shares(split: Splitting, earlier: Mapping[int, Floats], descent: Floats) -> list[Floats]:
+    """The earlier split, with what it lacks of G dealt out by weight."""
+    modes = [block.unfolding.mode for block in split.blocks]
+    shares = [split.grid.inner(earlier[mode]) if mode in earlier else 0.0 for mode in modes]
+    lack = (descent - sum(shares)) / sum(block.weight for block in split.blocks)
+    return [share + block.weight * lack for block, share in zip(split.blocks, shares, strict=True)]

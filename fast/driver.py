@@ -1,0 +1,76 @@
+"""The one loop that owns stopping: it runs any method's steps, and decides when to ask for a certificate."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexmtl.core.arrays import as_integer, as_positive
+from convexmtl.core.solution import relative_gap
+from convexmtl.fast import certificate
+from convexmtl.fast.certificate import Bound, Candidate, DualNorm, Point, Step
+from convexmtl.fast.forms import Form
+from convexmtl.fast.rows import Rows
+
+_ROUNDING = 1e-13  # a smaller gain does not displace the point in hand, so W = 0 stays exactly 0
+_FIRST_RECHECK = 64
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float
+    max_iter: int
+    deadline: float = np.inf  # on the clock of time.monotonic
+
+    @classmethod
+    def checked(cls, tol: float, max_iter: int, max_seconds: float | None) -> "Limits":
+        seconds = np.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)
+        return cls(
+            as_positive(tol, "tol"), as_integer(max_iter, "max_iter", least=1), time.monotonic() + seconds
+        )
+
+
+class Proof:
+    """The best primal point and the best dual point seen so far."""
+
+    def __init__(self, rows: Rows, form: Form, point: Point, objective: float) -> None:
+        """`point` has W = 0, and its `objective` is taken for F₀."""
+        self.rows, self.form = rows, form
+        self.point, self.objective, self._null_objective = point, objective, objective
+        self.bound = Bound(0.0, np.zeros(len(rows.weights)), DualNorm(0.0))
+        self.n_iter = 0
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.objective, self.bound.value, self._null_objective)
+
+    def consider(self, candidate: Candidate) -> float:
+        """Keep whichever half of the candidate is an improvement, and return the candidate's own gap."""
+        objective, point = certificate.upper(self.rows, self.form, candidate.point)
+        bound = certificate.lower(self.rows, self.form, candidate.theta, candidate.dual_norm)
+        if objective < self.objective * (1 - _ROUNDING):
+            self.objective, self.point = objective, point
+        if bound.value > self.bound.value:
+            self.bound = bound
+        return relative_gap(self.objective, bound.value, self._null_objective)
+
+
+def drive(
+    steps: Iterable[Step], proof: Proof, limits: Limits, on_check: Callable[[], None] | None = None
+) -> None:
+    """Run until the proof's gap is within tolerance, or a limit is reached.
+
+    A certificate costs more than an iteration, so it is taken when the step's error, times the ratio of gap to
+    error at the last certificate, predicts success; and at doubling counts, in case that ratio has gone stale.
+    """
+    ratio, recheck = 0.3, _FIRST_RECHECK
+    for proof.n_iter, step in enumerate(steps, 1):
+        spent = proof.n_iter >= limits.max_iter or time.monotonic() >= limits.deadline
+        if spent or step.error * ratio <= limits.tol or (proof.n_iter >= recheck and step.error < np.inf):
+            gap = proof.consider(step.propose())
+            if on_check is not None:
+                on_check()
+            if spent or proof.gap <= limits.tol:
+                return
+            ratio, recheck = gap / (step.error or 1.0), max(_FIRST_RECHECK, proof.n_iter * 3 // 2)

@@ -1,0 +1,131 @@
+"""Norm values, dual norms and `alpha_max`.
+
+The latent norm and the overlapped dual norm are themselves optimisations. ADMM solves them until a primal and a
+dual bound meet, and the upper one is returned.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convexmtl.core.arrays import Floats, as_floats, as_positive
+from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.norms import Latent, Norm, Overlapped, Ridge, as_norm
+from convexmtl.core.problem import Problem
+from convexmtl.fast import methods
+from convexmtl.fast.admm import Admm
+from convexmtl.fast.dense import splitting_for
+from convexmtl.fast.forms import Ball, Penalty
+from convexmtl.fast.grid import Grid
+from convexmtl.fast.null import null_of
+
+_MAX_ITER = 20_000
+_NO_EFFECTS = np.zeros(0)
+
+
+def norm_value(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: float = 1e-7) -> float:
+    """‖tensor‖; for a latent norm, an upper bound within a share `tol` of it. For ridge, ‖tensor‖_F."""
+    grid, flat, norm, size = _unit(tensor, norm)
+    split = splitting_for(grid, norm)
+    if size == 0 or isinstance(norm, Ridge):
+        return size
+    if isinstance(norm, Overlapped) or len(split.blocks) == 1:
+        return size * sum(block.weight * block.unfolding.trace_norm(flat) for block in split.blocks)
+    for block in split.blocks:
+        block.load(flat / len(split.blocks), flat)
+    least = min(block.weight for block in split.blocks)
+    admm = Admm(_Pinned(flat), split, Penalty(0.1 / least), flat)
+
+    def bounds() -> tuple[float, float]:
+        rest = flat - split.tensor()
+        upper = split.point(admm.reflection, admm.descent, _NO_EFFECTS).norm
+        upper += min(block.weight * block.unfolding.trace_norm(rest) for block in split.every)
+        return float(flat @ admm.descent) / (split.dual_norm(admm.descent).value or np.inf), upper
+
+    return size * _squeeze(admm, bounds, tol)
+
+
+def dual_norm(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: float = 1e-7) -> float:
+    """The largest ⟨tensor, W⟩ with ‖W‖ ≤ 1; for the overlapped norm, an upper bound within a share `tol` of it."""
+    grid, flat, norm, size = _unit(tensor, norm)
+    split = splitting_for(grid, norm)
+    if size == 0 or not isinstance(norm, Overlapped):
+        return size * split.dual_norm(flat).value
+    for block in split.blocks:
+        block.load(0 * flat, flat / len(split.blocks))
+    admm = Admm(_Linear(flat), split, Ball(0.1 * sum(norm.mode_weights.values())), flat)
+
+    def bounds() -> tuple[float, float]:
+        point = split.point(admm.reflection, admm.descent, _NO_EFFECTS)
+        return float(flat @ point.fibres.ravel()) / (point.norm or np.inf), split.dual_norm(flat).value
+
+    return size * _squeeze(admm, bounds, tol)
+
+
+def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: float = 1e-6) -> float:
+    """The least alpha that gives W = 0: the dual norm of G at the null model. Infinite for ridge."""
+    null = null_of(problem)
+    norm = methods.simplest(as_norm(norm, problem.shape), problem.shape)
+    if isinstance(norm, Ridge):
+        return np.inf
+    methods.choose(problem, norm, "auto")
+    grid = Grid(problem.shape, problem.task_shape, null.rows.cells)
+    return dual_norm(grid.public(grid.fill(null.start.descent)), norm, tol=tol)
+
+
+class _Linear:
+    """F = −⟨tensor, W⟩"""
+
+    n_state = 0
+
+    def __init__(self, flat: Floats) -> None:
+        self.fibres = flat[:, None]
+
+    def curvature(self, fibres: Floats) -> float:
+        return 0.0
+
+    def retune(self) -> bool:
+        return False
+
+    def prepare(self, tau: float, state: Floats) -> None:
+        self.tau = tau
+
+    def step(self, fibres: Floats, state: Floats, change: Floats) -> Floats:
+        return self.fibres
+
+
+class _Pinned(_Linear):
+    """F = 0 at W = tensor, and infinite elsewhere."""
+
+    def step(self, fibres: Floats, state: Floats, change: Floats) -> Floats:
+        return (self.fibres - fibres) / self.tau
+
+
+def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, float]:
+    """The tensor as a flat unit vector, and its length."""
+    array = as_floats(tensor, "tensor")
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"tensor needs at least one mode and one entry, but its shape is {array.shape}")
+    size = float(np.linalg.norm(array))
+    grid = Grid(array.shape, array.shape, np.arange(array.size))
+    return (
+        grid,
+        array.ravel() / (size or 1.0),
+        methods.simplest(as_norm(norm, array.shape), array.shape),
+        size,
+    )
+
+
+def _squeeze(admm: Admm, bounds: Callable[[], tuple[float, float]], tol: float) -> float:
+    tol, low, high, due = as_positive(tol, "tol"), 0.0, np.inf, 5
+    for count, _ in zip(range(1, _MAX_ITER), admm, strict=False):
+        if count == due:
+            lower, upper = bounds()
+            low, high, due = max(low, lower), min(high, upper), count + 5 + count // 20
+            if high - low <= tol * high:
+                return high
+    message = f"this is an upper bound, known only to within a share {1 - low / high:.1e}, not tol {tol:g}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return high

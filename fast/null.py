@@ -1,0 +1,82 @@
+"""The null model: the best intercept and effects with W = 0. It gives F₀, `alpha_max` and every cold start."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.problem import Problem
+from convexmtl.fast.admm import Admm
+from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
+from convexmtl.fast.driver import Limits, Proof, drive
+from convexmtl.fast.fitting import fit_for
+from convexmtl.fast.forms import Ball, Form
+from convexmtl.fast.grid import Grid
+from convexmtl.fast.rows import Rows
+from convexmtl.fast.splitting import Sharing
+from convexmtl.fast.start import Start, at_zero
+
+_SMOOTH = Limits(tol=1e-14, max_iter=200)  # θ has half the digits of the gap
+_KINKED = Limits(tol=1e-4, max_iter=200)
+
+
+@dataclass(frozen=True)
+class Null:
+    """Shared by every solve of one problem, from any thread; never changed."""
+
+    rows: Rows
+    start: Start
+    objective: float  # F₀
+
+    def proof(self, form: Form) -> Proof:
+        return Proof(self.rows, form, _point(self.rows, self.start.beta), self.objective)
+
+    def steps(self) -> Iterator[Step]:
+        """ADMM with no tensor, on a grid that holds only the tasks with rows."""
+        rows, start = self.rows, self.start
+        n_tasks = len(rows.cells)
+        grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
+        fit = fit_for(rows, start.beta, start.z, start.theta)
+
+        def propose() -> Candidate:
+            return Candidate(_point(rows, fit.beta), fit.theta(), lambda _: DualNorm(0.0))
+
+        return (
+            Step(error, propose) for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel())
+        )
+
+    def refined(self, limits: Limits) -> "Null":
+        proof = self.proof(Ball(0.0))
+        drive(self.steps(), proof, limits)
+        theta = proof.bound.theta if self.rows.loss.curvature == np.inf else None
+        return Null(self.rows, at_zero(self.rows, proof.point.beta, theta), proof.objective)
+
+
+_KNOWN: WeakKeyDictionary[Problem, Null] = WeakKeyDictionary()
+
+
+def null_of(problem: Problem) -> Null:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+    if problem not in _KNOWN:
+        _KNOWN[problem] = _fit(Rows(problem))
+    return _KNOWN[problem]
+
+
+def _fit(rows: Rows) -> Null:
+    beta = np.zeros(rows.effects.size)
+    if rows.effects.has_intercept and not np.ptp(rows.loss.y):
+        # Iterating would leave rounding error in F₀, or chase a logistic intercept to infinity.
+        beta[-1] = rows.loss.perfect()[0]
+        return Null(rows, at_zero(rows, beta, np.zeros(len(rows.weights))), 0.0)
+    start = at_zero(rows, beta)
+    null = Null(rows, start, rows.fit(start.z, beta))
+    if null.objective == 0 or not len(beta):
+        return null
+    return null.refined(_KINKED if rows.loss.curvature == np.inf else _SMOOTH)
+
+
+def _point(rows: Rows, beta: Floats) -> Point:
+    return Point(rows.zeros(), 0.0, beta, tuple)

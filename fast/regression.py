@@ -1,0 +1,165 @@
+"""Ridge regression on the effects:  minimise ‖v − Uβ‖² / 2 + scale Σ_b ridge_b ‖β_b‖² / 2.
+
+The terms that vary along one chosen mode are *local*: they decouple by its levels, and are eliminated level by
+level. The rest form a *border*, solved directly while it is narrow and by conjugate gradients beyond.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.blocks import Blocks
+from convexmtl.fast.effects import Effects, Term
+
+_DIRECT_WIDTH = 600  # operations per stored entry of the border that a direct solve may cost
+_DIRECT_ENTRIES = 20_000_000
+_LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
+_CG_REDUCTION = 1e-3  # each call is warm-started, and so refines the last
+
+
+class EffectRegression:
+    """`design` holds each task's rows of [x 1], already weighted."""
+
+    def __init__(self, effects: Effects, design: Blocks, scale: float) -> None:
+        heights = np.diff(design.rows)
+        task = np.arange(len(heights)).repeat(heights)
+        matrix = design.values.reshape(-1, effects.width)
+        mode, local = _local_terms(effects, heights)
+        border = [term for term in effects.terms if term.start not in {each.start for each in local}]
+        ridges = scale * effects.ridges
+        self._size = effects.size
+        self._local = _Local(local, effects.tasks[:, mode], task, matrix, ridges) if local else None
+        self._border_at = _span(border)
+        self._ridges = ridges[self._border_at]
+        values, positions = _entries(border, task, matrix)
+        renumber = np.zeros(effects.size, np.int64)
+        renumber[self._border_at] = np.arange(len(self._border_at))
+        n, used, width = *values.shape, len(self._border_at)
+        self._border = sparse.csr_array(
+            (values.ravel(), renumber[positions].ravel(), np.arange(n + 1) * used), shape=(n, width)
+        )
+        self._solver: Floats | None = None
+        if width <= 2 * used or (width**2 <= _DIRECT_WIDTH * 30 * used and n * width <= _DIRECT_ENTRIES):
+            dense = self._border.toarray()
+            self._left = self._eliminate(dense)
+            self._solver = _inverse(dense.T @ self._left + np.diag(self._ridges))
+        else:
+            self._diagonal = self._border.power(2).sum(axis=0) + self._ridges
+
+    def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
+        """β and the residual v − Uβ."""
+        if self._solver is not None:
+            border = self._solver @ (v @ self._left)
+        else:
+            border = guess[self._border_at]
+            error = self._eliminate(v - self._border @ border) @ self._border - self._ridges * border
+            border += _conjugate_gradients(self._schur, error, self._diagonal)
+        beta, residual = np.empty(self._size), v - self._border @ border
+        beta[self._border_at] = border
+        if self._local is not None:
+            beta[self._local.positions], residual = self._local.solve(residual)
+        return beta, residual
+
+    def _eliminate(self, v: Floats) -> Floats:
+        return v if self._local is None else self._local.residual(v)
+
+    def _schur(self, border: Floats) -> Floats:
+        return np.asarray(self._eliminate(self._border @ border) @ self._border + self._ridges * border)
+
+
+class _Local:
+    """One small ridge regression for each level of the chosen mode."""
+
+    def __init__(
+        self, terms: list[Term], level_of_task: Ints, task: Ints, matrix: Floats, ridges: Floats
+    ) -> None:
+        owner = np.zeros(len(ridges), np.int64)
+        for term in terms:
+            owner[term.positions()] = level_of_task[:, None]
+        span = _span(terms)
+        self.positions = span[np.argsort(owner[span], kind="stable")]
+        self._deviations = ridges[self.positions] ** -0.5
+        self._order = np.argsort(level_of_task[task], kind="stable")
+        level = level_of_task[task[self._order]]
+        widths = np.bincount(owner[span])
+        rows, columns = _starts(np.bincount(level, minlength=len(widths))), _starts(widths)
+        column = np.zeros(len(ridges), np.int64)
+        column[self.positions] = np.arange(len(span))
+        values, positions = _entries(terms, task[self._order], matrix[self._order])
+        at, slots = _starts(widths[level]), column[positions]
+        packed = np.zeros(at[-1])
+        packed[(at[:-1] - columns[level])[:, None] + slots] = values * self._deviations[slots]
+        self._basis, factor = Blocks(packed, rows, columns).qr()
+        self._inverse, self._white = factor.whitened(1.0)
+
+    def residual(self, v: Floats) -> Floats:
+        return self._split(v)[1]
+
+    def solve(self, v: Floats) -> tuple[Floats, Floats]:
+        white, residual = self._split(v)
+        return self._deviations * self._white.transposed_times(white), residual
+
+    def _split(self, v: Floats) -> tuple[Floats, Floats]:
+        inside = self._basis.times(v[self._order])
+        white = self._inverse.times(inside)
+        residual = v.copy()
+        residual[self._order] -= self._basis.transposed_times(inside - self._inverse.transposed_times(white))
+        return white, residual
+
+
+def _local_terms(effects: Effects, heights: Ints) -> tuple[int, list[Term]]:
+    """The mode, and the terms along it, that take the most coefficients off the border at a bearable cost."""
+    choices: list[tuple[int, list[Term]]] = [(0, [])]
+    for mode, level in enumerate(effects.tasks.T):
+        along = [term for term in effects.terms if mode in term.modes]
+        rows = np.bincount(level, heights)
+        widths = np.zeros(len(rows))
+        for term in along:
+            owner = np.empty(len(term.levels), np.int64)
+            owner[term.level_of_task] = level
+            widths += len(term.columns) * np.bincount(owner, minlength=len(rows))
+        if (rows * widths) @ np.minimum(rows, widths) > _LOCAL_WORK * heights.sum():
+            along = [term for term in along if term.modes == (mode,)]
+        choices.append((mode, along))
+    return max(choices, key=lambda choice: sum(term.size for term in choice[1]))
+
+
+def _entries(terms: list[Term], task: Ints, matrix: Floats) -> tuple[Floats, Ints]:
+    """Each row's entries of U in these terms, and their positions in β."""
+    values = np.hstack([matrix[:, :0], *(matrix[:, term.columns] for term in terms)])
+    return values, np.hstack(
+        [np.zeros((len(task), 0), np.int64), *(term.positions()[task] for term in terms)]
+    )
+
+
+def _span(terms: list[Term]) -> Ints:
+    return np.concatenate([np.arange(0), *(term.start + np.arange(term.size) for term in terms)])
+
+
+def _starts(counts: Ints) -> Ints:
+    return np.concatenate(([0], counts.cumsum()))
+
+
+def _inverse(matrix: Floats) -> Floats:
+    """The inverse of a positive definite matrix, kept finite where a ridge is lost in rounding."""
+    scale = np.outer(*[np.abs(matrix.diagonal()).clip(1e-300) ** -0.5] * 2)
+    return np.linalg.inv(matrix * scale + 1e-15 * np.eye(len(matrix))) * scale
+
+
+def _conjugate_gradients(times: Callable[[Floats], Floats], rhs: Floats, diagonal: Floats) -> Floats:
+    x, residual = np.zeros(len(rhs)), rhs.copy()
+    direction = residual / diagonal
+    size = first = residual @ direction
+    for _ in range(1000):
+        if size <= _CG_REDUCTION**2 * first:
+            break
+        image = times(direction)
+        step = size / (direction @ image)
+        x += step * direction
+        residual -= step * image
+        scaled = residual / diagonal
+        size, previous = residual @ scaled, size
+        direction = scaled + size / previous * direction
+    return x
