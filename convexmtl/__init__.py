@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convexmtl.columns.labels import UnseenLabelWarning as UnseenLabelWarning
+    from convexmtl.completion import complete as complete
     from convexmtl.core.errors import ConvergenceWarning as ConvergenceWarning
     from convexmtl.core.errors import TooLargeError as TooLargeError
     from convexmtl.core.losses import Huber as Huber
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from convexmtl.core.problem import Problem as Problem
     from convexmtl.core.solution import Solution as Solution
     from convexmtl.files.models import load as load
+    from convexmtl.multilinear.classifier import MultilinearClassifier as MultilinearClassifier
+    from convexmtl.multilinear.regressor import MultilinearRegressor as MultilinearRegressor
 
 __version__ = "0.1.0"
 
@@ -25,10 +29,14 @@ _HOMES = {
     "Effect": "core.problem",
     "Huber": "core.losses",
     "Latent": "core.norms",
+    "MultilinearClassifier": "multilinear.classifier",
+    "MultilinearRegressor": "multilinear.regressor",
     "Overlapped": "core.norms",
     "Problem": "core.problem",
     "Solution": "core.solution",
     "TooLargeError": "core.errors",
+    "UnseenLabelWarning": "columns.labels",
+    "complete": "completion",
     "load": "files.models",
 }
 

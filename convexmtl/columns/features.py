@@ -23,6 +23,7 @@ class Number:
 
     name: Hashable
     fill: float
+    two_valued: bool
     centres: list[float]
     scales: list[float]
 
@@ -39,11 +40,15 @@ class Number:
             centres, scales = [0.0], [1.0]
         if summary.n_missing:
             centres, scales = [*centres, 0.0], [*scales, 1.0]
-        return cls(name, summary.mean, centres, scales)
+        return cls(name, summary.mean, summary.two_valued, centres, scales)
 
     @property
     def names(self) -> list[str]:
         return [str(self.name), f"{self.name} is missing"][: len(self.centres)]
+
+    @property
+    def indicators(self) -> list[bool]:
+        return [self.two_valued, True][: len(self.centres)]
 
     def read(self, column: "pd.Series[Any]") -> Floats:
         return as_numbers(column, f"column {self.name!r}")
@@ -65,10 +70,10 @@ class Category:
 
     @classmethod
     def of(cls, name: Hashable, summary: CategorySummary, standardize: bool) -> Self | None:
-        weights, total = summary.weights, sum(summary.weights.values())
+        weights, total, n_rows = summary.weights, summary.weights.total(), summary.rows.total()
         # A category seen once tells nothing about any other row, so a column of identifiers keeps none.
-        useful = [key for key, weight in weights.items() if 1.5 < weight < total]
-        kept = sorted(useful, key=lambda key: -weights[key])[:MAX_CATEGORIES]
+        useful = [key for key, count in summary.rows.items() if 1 < count < n_rows]
+        kept = sorted(useful, key=lambda key: -summary.rows[key])[:MAX_CATEGORIES]
         if not kept:
             return None
         labels = Levels(key for key in kept if key is not None).to_json()
@@ -80,6 +85,10 @@ class Category:
         return [*(f"{self.name}={label}" for label in self.labels), f"{self.name} is missing"][
             : len(self.centres)
         ]
+
+    @property
+    def indicators(self) -> list[bool]:
+        return [True] * len(self.centres)
 
     @cached_property
     def _levels(self) -> Levels:
@@ -105,7 +114,7 @@ class FeatureEncoder:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, weights: Floats | None = None, *, standardize: bool = True) -> Self:
-        """`weights` are positive, and count rows: a typical row has weight 1."""
+        """`weights`, one per row, are positive."""
         weights = np.ones(len(frame)) if weights is None else weights
         summaries = {name: summarise(column, weights) for name, column in frame.items()}
         return cls.from_summaries(summaries, standardize=standardize)
@@ -132,6 +141,11 @@ class FeatureEncoder:
     @property
     def scales(self) -> Floats:
         return np.array([scale for column in self.columns for scale in column.scales])
+
+    @property
+    def indicators(self) -> tuple[bool, ...]:
+        """Which encoded columns take two values."""
+        return tuple(flag for column in self.columns for flag in column.indicators)
 
     @property
     def kinds(self) -> dict[Hashable, str]:

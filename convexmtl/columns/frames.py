@@ -17,6 +17,10 @@ def is_polars(table: object) -> bool:
     return type(table).__module__.partition(".")[0] == "polars"
 
 
+def is_dask(table: object) -> bool:
+    return type(table).__module__.partition(".")[0] == "dask"
+
+
 def has_names(table: object) -> bool:
     return isinstance(table, pd.DataFrame) or is_polars(table)
 
@@ -37,7 +41,8 @@ def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
 def find_columns(frame: pd.DataFrame, wanted: Hashable | Iterable[Hashable], role: str) -> list[Hashable]:
     """The names of the `wanted` columns. An integer that names no column is a position."""
     listed = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
-    names, found = frame.columns.tolist(), []
+    names: list[Hashable] = [*frame.columns]
+    found = []
     for each in listed:
         if each in names:
             found.append(names[names.index(each)])
@@ -53,7 +58,7 @@ def find_columns(frame: pd.DataFrame, wanted: Hashable | Iterable[Hashable], rol
 def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.DataFrame:
     """The `fitted` columns of a new table: by name if both have names, else by position."""
     frame = as_frame(table)
-    names = frame.columns.tolist()
+    names: list[Hashable] = [*frame.columns]
     absent = [name for name in fitted if name not in frame.columns]
     if has_names(table) and not absent:
         return frame[list(fitted)]
@@ -105,6 +110,8 @@ def _from_polars(column: Any) -> Any:
 
 
 def _from_array(table: Any, name: str) -> pd.DataFrame:
+    if is_dask(table):
+        raise TypeError(f"{name} is a Dask collection, where a table in memory is needed: call its compute()")
     if issparse(table):
         raise TypeError(f"{name} is sparse, which is not supported: pass {name}.toarray()")
     # As objects, the numbers in a list of mixed rows do not turn into text.

@@ -67,23 +67,23 @@ class NumberSummary:
 
 @dataclass(frozen=True)
 class CategorySummary:
-    """The weight of each category, in order of appearance. None stands for a missing value."""
+    """The rows and weight of each category, in order of appearance. None stands for a missing value."""
 
-    weights: dict[str | None, float]
+    rows: Counter[str | None]
+    weights: Counter[str | None]
 
     @classmethod
     def of(cls, column: "pd.Series[Any]", weights: Floats) -> "CategorySummary":
         codes, labels = factorize(column)
         keys = [None, *map(label_key, labels)]
-        totals: dict[str | None, float] = {}
-        for key, total in zip(keys, np.bincount(codes + 1, weights, len(keys)).tolist(), strict=True):
-            totals[key] = totals.get(key, 0.0) + total
-        return cls(totals)
+        summary = cls(Counter(), Counter())
+        for tally, each in ((summary.rows, None), (summary.weights, weights)):
+            for key, total in zip(keys, np.bincount(codes + 1, each, len(keys)).tolist(), strict=True):
+                tally[key] += total
+        return summary
 
     def __add__(self, other: "CategorySummary") -> "CategorySummary":
-        totals = Counter(self.weights)
-        totals.update(other.weights)
-        return CategorySummary(dict(totals))
+        return CategorySummary(self.rows + other.rows, self.weights + other.weights)
 
 
 Summary = NumberSummary | CategorySummary

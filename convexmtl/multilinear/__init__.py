@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: a table becomes one convex `Problem`, whose ridges and alpha are tuned."""

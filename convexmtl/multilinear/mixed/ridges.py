@@ -1,0 +1,56 @@
+"""From a mixed model's ridges λ to those of a problem with any loss: ridge = λ E[ℓ″] / rows.
+
+Near its optimum a loss is a quadratic of curvature E[ℓ″], so this shrinks as much as λ does under the
+squared loss.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from convexmtl.core.losses import Loss
+from convexmtl.core.problem import Effect
+from convexmtl.multilinear.mixed.blocks import supported_blocks
+from convexmtl.multilinear.mixed.likelihood import Estimate, MixedModel
+from convexmtl.multilinear.rows import Rows
+from convexmtl.multilinear.units import is_robust, robust_location_and_scale
+
+# E[ℓ″] for residuals of deviation σ. For labels ±1, σ² is 4 p (1 − p), and hinge(z) ≈ logistic(2z) / 2.
+_CURVATURES: dict[str, Callable[[Any, float], float]] = {
+    "squared": lambda loss, sigma: 1.0,
+    "absolute": lambda loss, sigma: math.sqrt(2 / math.pi) / sigma,
+    "huber": lambda loss, sigma: math.erf(loss.delta / sigma / math.sqrt(2)),
+    "logistic": lambda loss, sigma: sigma**2 / 4,
+    "hinge": lambda loss, sigma: sigma**2 / 2,
+}
+_LEAST_DEVIATION = 0.1  # of the residuals, as a share of the target's: an exact fit has no usable curvature
+
+
+def estimate_effects(
+    rows: Rows, loss: Loss, task_names: Sequence[str]
+) -> tuple[tuple[Effect, ...], dict[str, float]]:
+    """The effects, and the variance of each kind and of the noise, in the units of `rows.y`."""
+    blocks = supported_blocks(rows)
+    model = MixedModel(rows, blocks)
+    estimate = _without_outliers(model, rows) if is_robust(loss) else model.estimate(rows.y)
+    least = _LEAST_DEVIATION * robust_location_and_scale(rows.y, rows.weights)[1] or 1.0
+    curvature = _CURVATURES[loss.name](loss, max(math.sqrt(estimate.noise), least))
+    effects, variances = [], dict.fromkeys((block.name(task_names) for block in blocks), 0.0)
+    for block, ridge, variance in zip(blocks, estimate.ridges, estimate.variances, strict=True):
+        effects.append(block.effect(ridge * curvature / rows.weights.sum(), rows.x.shape[1]))
+        variances[block.name(task_names)] += float(variance)
+    return tuple(effects), variances | {"noise": float(estimate.noise)}
+
+
+def _without_outliers(model: MixedModel, rows: Rows) -> Estimate:
+    """The estimate once each target is pulled to within three robust deviations of its fitted value."""
+    fitted, estimate = np.zeros(len(rows)), None
+    for _ in range(4):
+        centre, scale = robust_location_and_scale(rows.y - fitted, rows.weights)
+        pulled = rows.y.clip(fitted + centre - 3 * scale, fitted + centre + 3 * scale)
+        estimate = model.estimate(pulled, estimate)
+        fitted = estimate.fitted
+    assert estimate is not None
+    return estimate

@@ -1,0 +1,193 @@
+"""Choosing the norm and alpha by cross-validation.
+
+All folds walk down each norm's path together, warm-started, and leave it once it has turned worse.
+"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from convexmtl import fast, progress
+from convexmtl.core.arrays import Floats
+from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.norms import Constraint, Form, Norm, Penalty, Ridge
+from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Solution
+from convexmtl.fast.losses import implement
+from convexmtl.multilinear.folds import Split
+from convexmtl.multilinear.groups import group_ids
+from convexmtl.multilinear.rows import Rows
+from convexmtl.multilinear.settings import Candidate
+
+TOLERANCE = 1e-3  # the gap at which a fold's fit is good enough to score
+STEP = 2**-0.5  # from one alpha to the next
+MAX_STEPS = 27  # down to 1e-4 of alpha_max
+WORSE = 1e-3  # the relative rise in held-out loss that ends a path, two steps after its best
+FLAT = 1e-4  # a relative change in held-out loss that is no change
+ZERO = Constraint(0.0)
+RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """`alpha` is None under a constraint. `start` is one fold's solution at this choice."""
+
+    candidate: Candidate
+    form: Form
+    alpha: float | None
+    start: Solution | None
+    results: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The problem on a `share` of the weight, and the rows held out from it."""
+
+    problem: Problem
+    share: float
+    held_out: Rows
+
+    @classmethod
+    def of(cls, whole: Problem, rows: Rows, split: Split) -> "Fold":
+        kept = rows.take(split[0])
+        share = kept.weights.sum() / rows.weights.sum()
+        # The loss is a mean, so the same prior on the effects is a larger ridge on fewer rows.
+        effects = [replace(effect, ridge=effect.ridge / share) for effect in whole.effects]
+        return cls(kept.problem(whole.loss, whole.intercept, effects), share, rows.take(split[1]))
+
+    def score(self, norm: Norm, form: Form, start: Solution | None) -> tuple[float, Solution]:
+        if isinstance(form, Penalty):
+            # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
+            form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
+        solution = fast.solve(self.problem, norm, **vars(form), tol=TOLERANCE, start=start)
+        rows = self.held_out
+        losses = implement(self.problem.loss, rows.y).value(solution.predict(rows.features, rows.tasks))
+        return float(np.average(losses, weights=rows.weights)), solution
+
+
+@dataclass(eq=False)
+class Path:
+    """One norm's walk. `losses` holds each fold's held-out loss at the `alphas` visited so far."""
+
+    candidate: Candidate
+    alphas: list[float | None]
+    forms: list[Form]
+    shares: Floats  # each fold's part of the held-out weight
+    latest: Sequence[Solution | None]
+    losses: list[Floats] = field(default_factory=list)
+    best: int = 0
+    best_solution: Solution | None = None
+
+    @property
+    def curve(self) -> Floats:
+        return np.reshape(self.losses, (-1, len(self.shares))) @ self.shares
+
+    @property
+    def finished(self) -> bool:
+        curve = self.curve
+        if len(curve) in (0, len(self.forms)):
+            return bool(len(curve))
+        turned = len(curve) > self.best + 2 and curve[-1] > (1 + WORSE) * curve[self.best]
+        flat = len(curve) > 6 and np.ptp(curve[-3:]) <= FLAT * curve[-1]
+        return bool(turned or flat)
+
+    def record(self, scores: Sequence[tuple[float, Solution]]) -> None:
+        self.losses.append(np.array([loss for loss, _ in scores]))
+        self.latest = [solution for _, solution in scores]
+        if len(self.losses) == 1 or self.curve[-1] < (1 - 1e-9) * self.curve[self.best]:
+            self.best, self.best_solution = len(self.losses) - 1, self.latest[0]
+
+
+def choose(
+    whole: Problem,
+    rows: Rows,
+    splits: Sequence[Split],
+    candidates: Sequence[Candidate],
+    form: Form | None,
+    n_jobs: int | None,
+) -> Choice:
+    """The best of `candidates` for `whole`, the problem of `rows`: at `form`, or at any alpha."""
+    if form is not None and len(candidates) == 1:
+        return Choice(candidates[0], form, vars(form).get("alpha"), None, _results([], None))
+    folds = [Fold.of(whole, rows, split) for split in splits if _usable(whole, rows, split)]
+    if not folds:
+        alphas, forms = _grid(whole, candidates[0].norm, form)
+        return Choice(candidates[0], forms[0], alphas[0], None, _results([], None))
+    held = np.array([fold.held_out.weights.sum() for fold in folds])
+    one_thread = threadpool_limits(1) if effective_n_jobs(n_jobs) > 1 else nullcontext()
+    with one_thread, warnings.catch_warnings(), Parallel(n_jobs, prefer="threads") as parallel:
+        # A fold that stops short of its gap is still scored on what it predicts.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        paths = [
+            Path(each, *_grid(whole, each.norm, form), held / held.sum(), [None] * len(folds))
+            for each in candidates
+        ]
+        while walking := [path for path in paths if not path.finished]:
+            progress.report("cross-validating", sum(len(path.losses) for path in paths))
+            scores = parallel(
+                delayed(fold.score)(path.candidate.norm, path.forms[len(path.losses)], start)
+                for path in walking
+                for fold, start in zip(folds, path.latest, strict=True)
+            )
+            for index, path in enumerate(walking):
+                path.record(scores[index * len(folds) : (index + 1) * len(folds)])
+    least = min(path.curve[path.best] for path in paths)
+    winner = next(path for path in paths if path.curve[path.best] <= (1 + 1e-6) * least)
+    best = winner.best
+    return Choice(
+        winner.candidate,
+        winner.forms[best],
+        winner.alphas[best],
+        winner.best_solution,
+        _results(paths, winner),
+    )
+
+
+def _usable(whole: Problem, rows: Rows, split: Split) -> bool:
+    """Whether a split has rows on both sides, and both classes to fit."""
+    kept, held_out = split
+    return len(kept) > 0 and len(held_out) > 0 and not (whole.loss.binary and np.ptp(rows.y[kept]) == 0)
+
+
+def _grid(whole: Problem, norm: Norm, form: Form | None) -> tuple[list[float | None], list[Form]]:
+    """The alphas of a path, and what is solved at each. A tuned path starts at W = 0."""
+    if form is not None:
+        return [vars(form).get("alpha")], [form]
+    steps = np.arange(1, MAX_STEPS + 1)
+    if isinstance(norm, Ridge):
+        top = math.inf
+        alphas = 30 * _largest_curvature(whole) * STEP ** (2 * steps)
+    else:
+        top = fast.alpha_max(whole, norm)
+        alphas = top * STEP**steps
+    below = alphas[alphas > 0].tolist()
+    return [top or 1.0, *below], [ZERO, *map(Penalty, below)]
+
+
+def _largest_curvature(problem: Problem) -> float:
+    """max over tasks of Σ_i ω_i ‖x_i‖²: a ridge far above it leaves W near 0."""
+    squares = 1.0 if problem.x is None else np.square(problem.x).sum(axis=1)
+    return float(np.bincount(group_ids(problem.tasks), problem.row_weights * squares).max())
+
+
+def _results(paths: Sequence[Path], winner: Path | None) -> pd.DataFrame:
+    records = [
+        (
+            str(path.candidate.given),
+            alpha,
+            mean,
+            math.sqrt(path.shares @ (losses - mean) ** 2 / max(len(losses) - 1, 1)),
+            path is winner and step == path.best,
+        )
+        for path in paths
+        for step, (alpha, losses, mean) in enumerate(zip(path.alphas, path.losses, path.curve, strict=False))
+    ]
+    return pd.DataFrame(records, columns=list(RESULT_TYPES)).astype(RESULT_TYPES)
