@@ -7,7 +7,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast.compiled import compiled
 
 Singles = NDArray[np.float32]
-GROW = 2.0
+GROW = 1.3
 REG = 1e-9
 
 

@@ -71,7 +71,7 @@ def upper(rows: Rows, form: Form, point: Point) -> tuple[float, Point]:
 
 def lower(rows: Rows, form: Form, theta: Floats, dual_norm: Callable[[Floats], DualNorm]) -> Bound:
     if rows.effects.has_intercept:
-        theta = _balanced(theta, rows.weights)
+        theta = balanced(theta, rows.weights)
     fibres, pulls = rows.adjoint(theta)
     size = dual_norm(fibres)
     scale, conjugate = form.dual(size.value)
@@ -82,7 +82,7 @@ def lower(rows: Rows, form: Form, theta: Floats, dual_norm: Callable[[Floats], D
     )
 
 
-def _balanced(theta: Floats, weights: Floats) -> Floats:
+def balanced(theta: Floats, weights: Floats) -> Floats:
     """θ with its heavier sign shrunk until Σ ω θ = 0. Unlike centring, this stays in every loss's dual domain."""
     above, below = np.maximum(theta, 0), np.minimum(theta, 0)
     up, down = weights @ above, -(weights @ below)

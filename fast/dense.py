@@ -23,7 +23,7 @@ def steps(rows: Rows, norm: Norm, form: Form, start: Start) -> Iterator[Step]:
     descent = grid.fill(start.descent)
     split = splitting_for(grid, norm)
     _load(split, start, descent)
-    fit = fit_for(rows, start.beta, start.z, start.theta)
+    fit = fit_for(rows, start)
     admm = Admm(fit, split, form, descent)
 
     def dual_norm(fibres: Floats) -> DualNorm:

@@ -15,12 +15,13 @@ from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Latent, Norm, Overlapped, Ridge, as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.fast import methods
-from convexmtl.fast.admm import Admm
+from convexmtl.fast.admm import Admm, Side
 from convexmtl.fast.dense import splitting_for
 from convexmtl.fast.forms import Ball, Penalty
 from convexmtl.fast.grid import Grid
 from convexmtl.fast.null import null_of
 
+_ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwarz bound
 _MAX_ITER = 20_000
 _NO_EFFECTS = np.zeros(0)
 
@@ -71,35 +72,27 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     if isinstance(norm, Ridge):
         return np.inf
     methods.choose(problem, norm, "auto")
+    rows, start = null.rows, null.start
+    if (start.descent**2 <= _ROUNDING**2 * (rows.weights @ start.theta**2) * rows.curvatures).all():
+        return 0.0
     grid = Grid(problem.shape, problem.task_shape, null.rows.cells)
     return dual_norm(grid.public(grid.fill(null.start.descent)), norm, tol=tol)
 
 
-class _Linear:
+class _Linear(Side):
     """F = −⟨tensor, W⟩"""
-
-    n_state = 0
 
     def __init__(self, flat: Floats) -> None:
         self.fibres = flat[:, None]
 
-    def curvature(self, fibres: Floats) -> float:
-        return 0.0
-
-    def retune(self) -> bool:
-        return False
-
-    def prepare(self, tau: float, state: Floats) -> None:
-        self.tau = tau
-
-    def step(self, fibres: Floats, state: Floats, change: Floats) -> Floats:
+    def step(self, fibres: Floats) -> Floats:
         return self.fibres
 
 
 class _Pinned(_Linear):
     """F = 0 at W = tensor, and infinite elsewhere."""
 
-    def step(self, fibres: Floats, state: Floats, change: Floats) -> Floats:
+    def step(self, fibres: Floats) -> Floats:
         return (self.fibres - fibres) / self.tau
 
 

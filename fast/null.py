@@ -38,7 +38,7 @@ class Null:
         rows, start = self.rows, self.start
         n_tasks = len(rows.cells)
         grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
-        fit = fit_for(rows, start.beta, start.z, start.theta)
+        fit = fit_for(rows, start)
 
         def propose() -> Candidate:
             return Candidate(_point(rows, fit.beta), fit.theta(), lambda _: DualNorm(0.0))

@@ -24,18 +24,17 @@ class Block:
         self.root = 1.0  # √τ_k
         self.x = self.u = np.zeros(0)
         self.revived = False
-        self.anchor = None
 
     def load(self, tensor: Floats, subgradient: Floats) -> None:
         self.root = 1.0
-        self.x = self.unfolding.own(tensor).copy()
+        self.x = self.unfolding.own(tensor)
         self.u = self.x + self.unfolding.own(subgradient)
 
-    def move(self, step: float, state: Floats) -> None:
-        """Keep X and Y, but under a new step size, and with u in `state`."""
+    def move(self, step: float, state: Floats, primal: Floats) -> None:
+        """Keep X and Y, but under a new step size and in new memory. x is stale until the next shrink."""
         ratio = self.root / step**0.5
         state[:] = (ratio - 1 / ratio) * self.x + self.u / ratio
-        self.u, self.root = state, step**0.5
+        self.u, self.x, self.root = state, primal, step**0.5
         self.wide_u, self.wide_x = self.unfolding.wide(self.u), self.unfolding.wide(self.x)
         self.shrinker.forget()
 
@@ -67,12 +66,15 @@ class Splitting(ABC):
         self.every = [Block(grid, mode, weight) for mode, weight in weights]
         self.blocks = self.every[:]  # those in play
 
-    def move(self, steps: Floats, state: Floats) -> None:
-        for block, step, piece in zip(
-            self.blocks, steps.tolist(), state.reshape(-1, self.grid.size), strict=True
-        ):
-            block.move(step, piece)
+    def move(self, steps: Floats, state: Floats, primal: Floats) -> None:
+        size = self.grid.size
+        for k, block in enumerate(self.blocks):
+            block.move(float(steps[k]), state[k * size : (k + 1) * size], primal[k * size : (k + 1) * size])
         self.tau = self.total(steps)
+
+    def forget(self) -> None:
+        for block in self.blocks:
+            block.shrinker.forget()
 
     def shrink(self, form: Form) -> None:
         spectra = [block.shrinker.decompose(block.wide_u) for block in self.blocks]

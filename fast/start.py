@@ -8,6 +8,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Part
+from convexmtl.fast.certificate import balanced
 from convexmtl.fast.rows import Rows
 
 
@@ -24,6 +25,8 @@ class Start:
 def at_zero(rows: Rows, beta: Floats, theta: Floats | None = None) -> Start:
     z = rows.predict(rows.zeros(), beta) if len(beta) else np.zeros(len(rows.weights))
     theta = rows.loss.pull(z) if theta is None else theta
+    if rows.effects.has_intercept:
+        theta = balanced(theta, rows.weights)
     return Start((), beta, z, theta, rows.adjoint(theta)[0])
 
 
