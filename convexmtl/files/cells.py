@@ -13,6 +13,12 @@ from convexmtl.files.formats import TableFormat
 _NUMBER = r"[-+−]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _ZERO_PADDED = r"0[0-9]+"
 _DRESSED_NUMBER = r"[-+−<>~(]?[$€£¥]? ?-?[0-9]+(?:[.,'’   ][0-9]+)*\)?(?: ?[%$€£°]| [A-Za-z°µ/]{1,3})?"
+_TRUE = "true|True|TRUE"
+_TRUTH = f"{_TRUE}|false|False|FALSE"
+_DATES = {
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9][0-9:.+Z-]*)?": "ISO8601",
+    r"[0-9]{1,2}-[A-Za-z]{3}-[0-9]{4}": "%d-%b-%Y",
+}
 _NOT_A_NUMBER = ["NA", "NaN", "nan"]  # as R, MATLAB and NumPy write a hole among numbers; labels elsewhere
 
 
@@ -36,13 +42,27 @@ class Column:
     def numbers(self, remedy: str = "") -> pd.Series:
         """Floats, NaN where a cell is missing. Any other cell is an error, which ends with `remedy`."""
         if self._is_typed and not self.format.missing:
-            values = self.cells.to_numpy(float, na_value=np.nan)
+            values = self.cells.to_numpy(np.float64, na_value=np.nan)
             self._refuse(np.isinf(values), remedy)
             return self._by_row(values)
         plain = self._text.where(self._is_number).str.replace(",", ".").str.replace("−", "-")
-        values = plain.astype(float).to_numpy()
+        values = np.asarray(plain.astype(float), np.float64)
         self._refuse((self._is_filled & ~np.isfinite(values))[self._codes], remedy)
         return self._by_row(values[self._codes])
+
+    def quantities(self, remedy: str = "") -> pd.Series:
+        """Like `numbers`, but a column of dates counts in seconds, and one of truth values in 0 and 1."""
+        if self._dates_or_truths is None:
+            return self.numbers(remedy)
+        self._refuse(
+            (self._is_filled & np.isnan(self._dates_or_truths))[self._codes], remedy, "like the rest"
+        )
+        return self._by_row(self._dates_or_truths[self._codes])
+
+    def is_quantity(self) -> bool:
+        if isinstance(self.cells.dtype, pd.CategoricalDtype):
+            return False
+        return self._dates_or_truths is not None or self.is_numeric()
 
     def is_numeric(self) -> bool:
         """Whether at least half of the cells, or of the distinct cells, are meant as numbers.
@@ -112,6 +132,19 @@ class Column:
     def _is_filled(self) -> NDArray[np.bool_]:
         return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
 
+    @cached_property
+    def _dates_or_truths(self) -> NDArray[np.float64] | None:
+        """The value of each distinct cell, if most are dates that can be read one way only, or all truths."""
+        if self._is_typed or not self._is_filled.any():
+            return None
+        if (self._matches(_TRUTH) == self._is_filled).all():
+            return np.where(self._is_filled, self._matches(_TRUE), np.nan)
+        for pattern, layout in _DATES.items():
+            if (dated := self._matches(pattern)).sum() > self._is_filled.sum() / 2:
+                dates = pd.to_datetime(self._text.where(dated), format=layout, errors="coerce", utc=True)
+                return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.float64)
+        return None
+
     def _matches(self, pattern: str) -> NDArray[np.bool_]:
         return self._text.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
 
@@ -126,7 +159,7 @@ class Column:
             f"{self.path}, row {self.cells.index[first]}: column {self.cells.name!r} has {cell!r:.60}{others}"
         )
 
-    def _refuse(self, odd: NDArray[np.bool_], remedy: str) -> None:
+    def _refuse(self, odd: NDArray[np.bool_], remedy: str, wanted: str = "a finite number") -> None:
         if not odd.any():
             return
         other_mark = "," if self.format.decimal == "." else "."
@@ -138,4 +171,4 @@ class Column:
         else:
             cell = str(self.cells.iloc[int(odd.argmax())]).strip()
             mend = f"if it means no value, pass {self.format.flag('missing', f'{cell!r:.60}')}"
-        raise ValueError(f"{self._locate(odd)}, which is not a finite number: {mend}{remedy}")
+        raise ValueError(f"{self._locate(odd)}, which is not {wanted}: {mend}{remedy}")

@@ -1,6 +1,5 @@
 """How a table was saved. Free of pandas, so that the command line can parse its flags at once."""
 
-import codecs
 from dataclasses import dataclass
 
 MORE_NAMES = "..."  # as the last of `names`: number the remaining columns
@@ -24,10 +23,7 @@ class TableFormat:
             raise ValueError(f"{self.flag('sep', repr(self.sep))} cannot separate cells")
         if self.decimal not in (".", ","):
             raise ValueError(f"{self.flag('decimal', self.decimal)}: the decimal mark is '.' or ','")
-        if self.skip_rows < 0:
-            raise ValueError(f"{self.flag('skip-rows', self.skip_rows)} is negative")
         try:
-            codecs.lookup(self.encoding)
             "".encode(self.encoding)
         except LookupError:
             raise ValueError(

@@ -81,8 +81,10 @@ def load(path: FilePath) -> Any:
 
 def read_model(path: FilePath) -> ModelFile:
     with Path(path).open("rb") as file:
-        with _blaming(path, "is not a convexmtl model file, or was cut short"):
+        with _blaming(path, "is not a convexmtl model file, or is damaged or cut short"):
             archive: NpzFile[Any] = NpzFile(file, allow_pickle=False)
+            if archive.zip is None or archive.zip.testzip():
+                raise ValueError("a checksum is wrong")
             header = json.loads(archive["header"].tobytes())
             if header["format"] != "convexmtl model":
                 raise ValueError(header["format"])
@@ -93,8 +95,8 @@ def read_model(path: FilePath) -> ModelFile:
                 f"{convexmtl.__version__} reads up to version {FORMAT_VERSION}: upgrade convexmtl"
             )
         with _blaming(path, "is a damaged model file"):
-            if archive.zip is None or archive.zip.testzip() or header["estimator"] not in ESTIMATORS:
-                raise ValueError("a checksum or the estimator's name is wrong")
+            if header["estimator"] not in ESTIMATORS:
+                raise ValueError(header["estimator"])
             for index, (*parents, last) in enumerate(header["arrays"]):
                 holder = header
                 for key in parents:

@@ -116,11 +116,11 @@ def _check_header(header: tuple[str, ...], filled: pd.DataFrame, path: Path, for
         return
     counts: Ints = marks.sum(axis=1)
     if counts[0] < np.median(counts[1:]) and (complete := marks[:, 1:].all(axis=1)).any():
-        title = f"if it is a title, pass {format.flag('skip-rows', filled.index[complete.argmax()] - 1)}"
+        title = f"if it is a title, pass {format.flag('skip-rows', filled.index[int(complete.argmax())] - 1)}"
         raise ValueError(f"{where} names only {counts[0]} of {len(header)} columns: {title}; {no_header}")
     column = int(marks[0, 1:].argmin()) + 1
     raise ValueError(
-        f"{path}, row {filled.index[marks[:, column].argmax()]} has a cell in column "
+        f"{path}, row {filled.index[int(marks[:, column].argmax())]} has a cell in column "
         f"{int(filled.columns[column]) + 1}, which has no name in row {filled.index[0]}: name the column, "
         "put quotes around a cell that holds the separator, or leave out a title with "
         + format.flag("skip-rows", "N")
@@ -153,9 +153,9 @@ def _given_names(
 def _check_complete(grid: pd.DataFrame, path: Path, format: TableFormat) -> None:
     short = grid.iloc[:, -1].isna()
     if short.any():
-        row = short.idxmax()
+        row = grid[short].iloc[0]
         raise ValueError(
-            f"{path}, row {row} has {grid.loc[row].notna().sum()} of the table's {grid.shape[1]} cells: "
+            f"{path}, row {row.name} has {row.count()} of the table's {grid.shape[1]} cells: "
             "the file may be cut short; remove a note below the table, and skip one above it with "
             + format.flag("skip-rows", "N")
         )

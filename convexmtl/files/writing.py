@@ -66,7 +66,7 @@ def _write_parquet(table: Table, file: BinaryIO) -> None:
     frame = _typed(table)
     for name in frame.columns[frame.dtypes == "object"]:
         cells = frame[name].mask(frame[name].map(lambda cell: isinstance(cell, str) and not cell))
-        mixed = pd.api.types.infer_dtype(cells) == "mixed-integer" or cells.map(type).eq(str).any()
+        mixed = len({float if type(cell) is int else type(cell) for cell in cells.dropna()}) > 1
         frame[name] = cells.astype("string") if mixed else cells  # a Parquet column has one type
     frame.to_parquet(file, index=False)
 

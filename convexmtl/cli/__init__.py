@@ -1,0 +1,52 @@
+"""The command line. Each command is the module of its name, imported only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from convexmtl.cli.arguments import build_parser
+
+BAD_INPUT = 2
+INTERRUPTED = 130  # 128 + SIGINT, as shells report it
+BROKEN_PIPE = 141
+_EXTRAS = {
+    "matplotlib": "plot",
+    "openpyxl": "xlsx",
+    "pyarrow": "parquet",
+    "dask": "dask",
+    "distributed": "dask",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    args = build_parser().parse_args(arguments)
+    try:
+        from convexmtl.cli.terminal import terminal
+
+        with terminal():
+            status: int = import_module(f"convexmtl.cli.{args.command}").run(args)
+            sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("convexmtl: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # a reader such as `head` has seen enough; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
+            raise
+        return _fail(f"this needs {package}: pip install 'convexmtl[{_EXTRAS[package]}]'")
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError as error:
+        return _fail(f"out of memory: use fewer rows, levels or features. {error}")
+    except ValueError as error:
+        return _fail(error)
+
+
+def _fail(message: object) -> int:
+    print("convexmtl: error:", *str(message).splitlines(), file=sys.stderr)
+    return BAD_INPUT

@@ -1,0 +1,162 @@
+"""Fast against reference, on generated problems or on the user's table.
+
+CVXPY cannot solve a problem of real size in reasonable time. So the two solvers meet on a corner of it, and
+the fast answer to the whole is checked by `reference.certify`, which needs no conic solve.
+"""
+
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexmtl import datasets, fast, progress, reference
+from convexmtl.cli.dataset import read_dataset
+from convexmtl.cli.estimators import multilinear
+from convexmtl.cli.terminal import aligned, show
+from convexmtl.core.arrays import describe
+from convexmtl.core.losses import LOSSES
+from convexmtl.core.norms import Norm
+from convexmtl.core.problem import Problem
+from convexmtl.report.summary import tensor_fits
+
+TOL = 1e-6
+KINKED_TOL = 1e-4  # for the hinge and absolute losses on a user's table
+TENSOR_NORMS = ("overlapped", "latent", "scaled_latent")
+_ALPHA_SHARE = 0.2  # of alpha_max: small enough that W is far from zero
+_MAX_CORNER_ENTRIES = 150
+_MAX_CORNER_ROWS = 400
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    problem: Problem
+    norm: str | Norm
+    alpha: float | None = None
+    tol: float = TOL
+
+
+def run(args: Namespace) -> int:
+    if args.table:
+        note, solved, certified = _table_cases(args)
+    elif args.target or args.tasks or args.norm or args.alpha or args.loss:
+        raise ValueError("--target, --tasks, --norm, --alpha and --loss need a table")
+    else:
+        note, solved, certified = "Generated problems of shape 6 × 5 × 4.", list(_generated(args.seed)), []
+    cases = [*((case, True) for case in solved), *((case, False) for case in certified)]
+    results = [compare(case, solve=solve) for case, solve in progress.track(cases, "checking", len(cases))]
+
+    passed = all(result["agrees"] for result in results)
+    rows = [
+        [
+            each["case"],
+            each["against"],
+            *(f"{each[key]:.9g}" for key in ("fast", "reference")),
+            f"{each['difference']:.1e}",
+            "ok" if each["agrees"] else "DIFFERENT",
+        ]
+        for each in results
+    ]
+    table = aligned([["problem", "against", "fast objective", "reference", "difference", ""], *rows])
+    verdict = "The fast and reference solvers agree." if passed else "The fast and reference solvers DIFFER."
+    show(
+        {"note": note, "cases": results, "passed": passed}, [note, "", *table, "", verdict], as_json=args.json
+    )
+    return 0 if passed else 1
+
+
+def compare(case: Case, *, solve: bool) -> dict[str, Any]:
+    """The fast objective beside CVXPY's, or with `solve=False` beside an independent lower bound."""
+    problem, norm = case.problem, case.norm
+    alpha = case.alpha or _ALPHA_SHARE * (
+        fast.alpha_max(problem, "latent" if norm == "ridge" else norm) or 1.0
+    )
+    ours = fast.solve(problem, norm, alpha=alpha, tol=case.tol)
+    certificate = reference.certify(problem, ours)
+    theirs = certificate.lower_bound
+    if solve:
+        theirs = reference.solve(problem, norm, alpha=alpha, tol=case.tol).objective
+    difference = abs(ours.objective - theirs) / (max(ours.objective, theirs) or 1.0)
+    return {
+        "case": case.name,
+        "against": "CVXPY" if solve else "lower bound",
+        "shape": problem.shape,
+        "rows": len(problem.y),
+        "alpha": alpha,
+        "fast": float(ours.objective),
+        "reference": float(theirs),
+        "difference": float(difference),
+        "agrees": bool(max(difference, certificate.gap) <= 2 * case.tol),  # each side may be off by tol
+    }
+
+
+def corner(problem: Problem) -> Problem:
+    """The same model on its first features and best observed levels, small enough for CVXPY."""
+    sizes = list(problem.shape)
+    while math.prod(sizes) > _MAX_CORNER_ENTRIES:
+        longest = int(np.argmax(sizes))
+        sizes[longest] = sizes[longest] * 4 // 5
+    rows = np.arange(len(problem.y))
+    for column, size in enumerate(sizes[problem.first_task_mode :]):
+        levels = problem.tasks[rows, column]
+        rows = rows[np.isin(levels, np.argsort(-np.bincount(levels), kind="stable")[:size])]
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MAX_CORNER_ROWS])
+    tasks = np.column_stack([np.unique(levels, return_inverse=True)[1] for levels in problem.tasks[rows].T])
+    effects = [
+        replace(effect, columns=effect.columns and [k for k in effect.columns if k < sizes[0]])
+        for effect in problem.effects
+        if effect.columns is None or min(effect.columns) < sizes[0]
+    ]
+    return Problem(
+        None if problem.x is None else problem.x[rows, : sizes[0]],
+        problem.y[rows],
+        tasks,
+        tasks.max(axis=0) + 1,
+        loss=problem.loss,
+        sample_weight=problem.row_weights[rows],
+        intercept=problem.intercept,
+        effects=effects,
+    )
+
+
+def _generated(seed: int) -> Iterator[Case]:
+    sample = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=8, missing_tasks=0.2, seed=seed)
+    for norm in (*TENSOR_NORMS, "mode:1", "ridge"):
+        yield Case(f"{norm}, squared loss", sample.problem(), norm)
+    for name, loss in list(LOSSES.items())[1:]:
+        labelled = replace(sample, y=np.sign(sample.y)) if loss.binary else sample
+        yield Case(
+            f"scaled_latent, {name} loss", labelled.problem(loss=loss, intercept=True), "scaled_latent"
+        )
+
+
+def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:
+    """A note on what is compared, the cases for CVXPY to solve, and those too large for it."""
+    if not (args.target and args.tasks):
+        raise ValueError(f"checking {args.table} needs --target and --tasks")
+    data = read_dataset(args)
+    model = multilinear(args, data.tasks)
+    X, norms = data.joined(), {}
+    for name in np.atleast_1d(model.norm).tolist() if args.norm else ["scaled_latent"]:
+        # An alpha that keeps W at zero makes the estimator's problem without tuning it.
+        fit = next(iter(tensor_fits(model.set_params(norm=name, alpha=1e6).fit(X, data.y)).values()))
+        norms[name] = name if name in (*TENSOR_NORMS, "ridge") else fit.solution_.norm
+    whole, small = fit.problem_, corner(fit.problem_)
+    tol = KINKED_TOL if args.loss in ("absolute", "hinge") else TOL
+
+    def cases(problem: Problem, part: str, chosen: dict[str, Any]) -> list[Case]:
+        return [Case(f"{name}, {part}", problem, norm, args.alpha, tol) for name, norm in chosen.items()]
+
+    every = norms if args.norm else {name: name for name in TENSOR_NORMS}
+    note = f"{args.table}: {len(whole.y):,} rows, and a tensor of {describe(whole.shape)}."
+    if (small.shape, len(small.y)) == (whole.shape, len(whole.y)):
+        return note, cases(whole, "whole table", every), []
+    note += (
+        f"\nThat is too slow for CVXPY, so it solves a sub-problem of {len(small.y):,} rows and "
+        f"{describe(small.shape)}:\nthe first features, and the levels with most rows. On the whole table, "
+        "the reference\nrecomputes the objective and its lower bound."
+    )
+    return note, cases(small, "sub-problem", every), cases(whole, "whole table", norms)

@@ -1,0 +1,119 @@
+"""The command line on Dask: a folder of Parquet files, read a partition at a time, and --scheduler."""
+
+import secrets
+import shutil
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+
+from convexmtl.cli.dataset import Dataset, read_dataset
+from convexmtl.cli.paths import table_format
+from convexmtl.cli.recipe import Recipe
+from convexmtl.cli.terminal import show
+from convexmtl.files.formats import TableFormat
+from convexmtl.files.reading import table_of_frame
+from convexmtl.files.tables import Table
+from convexmtl.report.holdout import Holdout, score_split
+
+_CONNECT_SECONDS = 10
+_MAX_SCORED_ROWS = 200_000  # the held-out rows are scored in memory
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Inside the block, partitions and folds run on the cluster at `address`; with None, in local threads."""
+    if address is None:
+        yield
+        return
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
+    with client, joblib.parallel_config(backend="dask", n_jobs=-1):
+        yield
+
+
+class Folder:
+    """The rows of a folder, lazily. Its first partition decides which columns are used, and as what."""
+
+    def __init__(self, args: Namespace) -> None:
+        raw, first = _open(args.table, table_format(args))
+        sample = read_dataset(args, table=first)
+        X = sample.joined()
+        self._target = str(sample.targets.columns[0])
+        kinds = {name: "number" if cells.dtype.kind == "f" else "category" for name, cells in X.items()}
+        recipe = Recipe(kinds | {self._target: "number"}, sample.sides)
+        path, format = first.path, first.format
+
+        def convert(part: pd.DataFrame) -> pd.DataFrame:
+            return recipe.apply(table_of_frame(part, path, format))
+
+        rows = raw.map_partitions(convert, meta=dd.utils.clear_known_categories(convert(raw._meta)))
+        self._rows = rows.dropna(subset=[self._target, *sample.tasks])
+        self._raw, self.sample = raw, sample
+        self.X, self.y = self._rows.drop(columns=self._target), self._rows[self._target]
+
+    def dataset(self, n_fitted: int) -> Dataset:
+        """The first partition, with the whole folder's counts of rows."""
+        left_out = len(self._raw) - n_fitted
+        reasons = {"no target or label": left_out} if left_out else {}
+        return replace(self.sample, n_rows=n_fitted, rows_left_out=reasons)
+
+    def hold_out(self, model: Any, share: float, seed: int) -> Holdout:
+        share = min(share, _MAX_SCORED_ROWS / len(self._raw))
+
+        def pick(part: pd.DataFrame, held: bool, partition_info: Any = None) -> pd.DataFrame:
+            draws = np.random.default_rng([seed, partition_info["number"]]).random(len(part))
+            return part.iloc[np.flatnonzero((draws < share) == held)]
+
+        kept, held = (self._rows.map_partitions(pick, side, meta=self._rows._meta) for side in (False, True))
+        held = held.compute()
+        X, X_held = (rows.drop(columns=self._target) for rows in (kept, held))
+        return score_split(model, (X, kept[self._target]), (X_held, held[self._target]))
+
+
+def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
+    """Write a folder like the input, each partition extended. It appears whole or not at all."""
+    if args.out.exists():
+        raise ValueError(f"{args.out} exists already: name a new folder for the predictions")
+    raw, first = _open(args.table, table_format(args))
+    path, format = first.path, first.format
+
+    def convert(part: pd.DataFrame) -> pd.DataFrame:
+        return extend(table_of_frame(part, path, format)).cells
+
+    meta = extend(replace(first, cells=first.cells.head(1))).cells.head(0)
+    draft = args.out.resolve().with_name(f".convexmtl-{secrets.token_hex(8)}.part")
+    draft.mkdir()
+    try:
+        with connected(args.scheduler):
+            raw.map_partitions(convert, meta=meta).to_parquet(draft, write_index=False)
+            n_rows = len(raw)
+        draft.rename(args.out)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    summary = {"rows": n_rows, "added": list(meta.columns[len(first.names) :]), "out": str(args.out)}
+    show(summary, [f"Added predictions to {n_rows:,} rows. Wrote {args.out}."], as_json=args.json)
+    return 0
+
+
+def _open(path: Path, format: TableFormat) -> tuple[Any, Table]:
+    """The folder as a Dask DataFrame, and its first partition that has rows."""
+    try:
+        raw = dd.read_parquet(path.resolve(), index=False, dtype_backend="numpy_nullable")
+        first = next((rows for part in raw.partitions if len(rows := part.compute())), None)
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{path} cannot be read as a folder of Parquet files: {error}") from None
+    if first is None:
+        raise ValueError(f"{path} holds no Parquet file with rows")
+    return raw, table_of_frame(first, path, format)

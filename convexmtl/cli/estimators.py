@@ -1,0 +1,58 @@
+"""From flags to an unfitted estimator. A flag that is not given leaves the estimator's own default."""
+
+from argparse import Namespace
+from typing import Any
+
+import convexmtl
+from convexmtl.cli.dataset import CLASSIFYING, Dataset
+from convexmtl.files.tables import matching_names
+
+_MULTILINEAR = ("norm", "alpha", "radius", "loss", "effects", "weighting", "solver", "cv", "n_jobs")
+
+
+def check_options(args: Namespace) -> None:
+    """Refuse flags that the chosen model would ignore."""
+    if args.model != "gp":
+        if args.kernel:
+            raise ValueError("--kernel needs --model gp")
+        if args.alpha is not None and args.radius is not None:
+            raise ValueError("give --alpha or --radius, not both")
+        return
+    if foreign := [name for name in _given(args) if (name, args.loss) != ("loss", "squared")]:
+        raise ValueError(
+            f"--{foreign[0].removeprefix('n_')} belongs to the multilinear model, not to --model gp"
+        )
+    if len(args.tasks) != 2 or len(args.target) != 1:
+        raise ValueError("--model gp takes exactly two --tasks and one --target")
+
+
+def multilinear(args: Namespace, tasks: list[str]) -> Any:
+    options = _given(args)
+    if args.norm:
+        norms = [_spell_norm(name, tasks) for name in args.norm]
+        options["norm"] = norms if len(norms) > 1 else norms[0]
+    if options.get("effects") == "none":
+        options["effects"] = None
+    estimator = (
+        convexmtl.MultilinearClassifier if args.loss in CLASSIFYING else convexmtl.MultilinearRegressor
+    )
+    return estimator(tasks=tasks, random_state=args.seed, **options)
+
+
+def gaussian_process(args: Namespace, data: Dataset) -> Any:
+    if strangers := [column for column in data.sides if column not in data.tasks]:
+        raise ValueError(f"--side {strangers[0]}: with --model gp, a side table describes one of the --tasks")
+    return convexmtl.MultitaskGP(
+        tasks=data.tasks, side=dict(data.sides) or None, kernel=args.kernel or "auto", random_state=args.seed
+    )
+
+
+def _given(args: Namespace) -> dict[str, Any]:
+    return {name: value for name in _MULTILINEAR if (value := getattr(args, name, None)) not in (None, [])}
+
+
+def _spell_norm(norm: str, tasks: list[str]) -> str:
+    """mode:COLUMN may name its column as loosely as --tasks does."""
+    kind, _, column = norm.partition(":")
+    matches = matching_names(column, tasks)
+    return f"mode:{matches[0]}" if kind == "mode" and matches else norm

@@ -1,0 +1,95 @@
+"""convexmtl fit: from a table to a saved model, a summary and a report."""
+
+from argparse import Namespace
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Any
+
+from convexmtl.cli import sides as side_tables
+from convexmtl.cli.dataset import Dataset, read_dataset
+from convexmtl.cli.estimators import check_options, gaussian_process, multilinear
+from convexmtl.cli.paths import check_outputs, side_files, table_format
+from convexmtl.cli.terminal import aligned, show
+from convexmtl.files.atomic import atomic_write
+from convexmtl.files.models import save_model
+from convexmtl.report import Holdout, hold_out, render_report, summarise, wording
+from convexmtl.report.summary import Summary, tensor_fits
+
+_REPORT_HOLDOUT = 0.2
+
+
+def run(args: Namespace) -> int:
+    check_options(args)
+    check_outputs([args.out, args.report], [args.table, *(side.path for side in side_files(args))])
+    if args.report:
+        import_module("matplotlib")  # if it is absent, say so before the work
+    share = args.holdout or (_REPORT_HOLDOUT if args.report else None)
+    with (
+        import_module("convexmtl.cli.cluster").connected(args.scheduler) if args.scheduler else nullcontext()
+    ):
+        model, data, holdout = (_fit_lazily if _is_lazy(args) else _fit_in_memory)(args, share)
+
+    summary = summarise(model, holdout) | _describe(data, model)
+    title = f"{', '.join(data.targets.columns)} in {args.table.name}"
+    page = render_report(model, holdout, summary, title) if args.report else None
+    if args.out:
+        sides = data.sides if tensor_fits(model) else {}  # a GP keeps its own
+        notes = {key: side_tables.to_notes(side) for key, side in sides.items()}
+        save_model(args.out, model, {"missing": table_format(args).missing, "sides": notes})
+    if page:
+        with atomic_write(args.report) as file:
+            file.write(page)
+    summary |= {name: path and str(path) for name, path in (("out", args.out), ("report", args.report))}
+    show(summary, _lines(summary), as_json=args.json)
+    return 0
+
+
+def _is_lazy(args: Namespace) -> bool:
+    """Whether the table is a folder, and the model one that can be fitted a partition at a time."""
+    plain = args.model != "gp" and args.loss in (None, "squared") and len(args.target) == 1
+    return plain and args.table.is_dir()
+
+
+def _fit_in_memory(args: Namespace, share: float | None) -> tuple[Any, Dataset, Holdout | None]:
+    gp = args.model == "gp"
+    data = read_dataset(args, gp=gp)
+    model, X = gaussian_process(args, data) if gp else multilinear(args, data.tasks), data.joined()
+    holdout = hold_out(model, X, data.y, share, seed=args.seed) if share else None
+    return model.fit(X[data.tasks] if gp else X, data.y), data, holdout
+
+
+def _fit_lazily(args: Namespace, share: float | None) -> tuple[Any, Dataset, Holdout | None]:
+    from convexmtl.cli.cluster import Folder
+
+    folder = Folder(args)
+    model = multilinear(args, folder.sample.tasks)
+    holdout = folder.hold_out(model, share, args.seed) if share else None
+    model.fit(folder.X, folder.y)
+    return model, folder.dataset(model.n_rows_), holdout
+
+
+def _describe(data: Dataset, model: Any) -> Summary:
+    """Which rows and columns were used, and as what."""
+    kinds = model.encoder_.kinds if tensor_fits(model) else {}
+    ignored = [name for name, kind in kinds.items() if kind == "ignored"]
+    used = data.joined().drop(columns=[*data.tasks, *ignored])
+    columns = {
+        "numbers": list(used.select_dtypes("number")),
+        "categories": list(used.select_dtypes("category")),
+        "left_out": data.columns_left_out | dict.fromkeys(ignored, "empty, constant or never repeated"),
+    }
+    return {
+        "rows": data.n_rows,
+        "rows_left_out": data.rows_left_out,
+        "targets": list(data.targets),
+        "columns": columns,
+    }
+
+
+def _lines(summary: Summary) -> list[str]:
+    parts = (wording.data_rows, wording.model_rows, wording.certificate_rows, wording.holdout_rows)
+    rows = [row for part in parts for row in part(summary)]
+    rows.append(("Saved", summary["out"] or "nothing: pass --out FILE to keep the model"))
+    if summary["report"]:
+        rows.append(("Report", summary["report"]))
+    return aligned(rows)

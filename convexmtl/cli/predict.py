@@ -1,0 +1,64 @@
+"""convexmtl predict: the input table, row for row and cell for cell, with predictions added."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convexmtl import progress
+from convexmtl.cli import sides as side_tables
+from convexmtl.cli.paths import check_table_output, deliver, table_format
+from convexmtl.cli.recipe import Recipe
+from convexmtl.files.models import ModelFile, read_model
+from convexmtl.files.reading import read_table
+from convexmtl.files.tables import Table
+from convexmtl.report.summary import tensor_fits
+
+
+def run(args: Namespace) -> int:
+    saved = read_model(args.model)
+    if args.std and tensor_fits(saved.model):
+        raise ValueError(f"--std needs a Gaussian process (fit --model gp), but {args.model} is multilinear")
+    args.missing = [*saved.notes.get("missing", []), *args.missing]
+    if args.table.is_dir() and args.out is not None and not args.out.suffix:
+        from convexmtl.cli import cluster
+
+        return cluster.predict_folder(args, lambda table: with_predictions(saved, table, std=args.std))
+    if args.scheduler:
+        raise ValueError("--scheduler needs a folder of Parquet files, and a new folder for --out")
+    check_table_output(args, [args.table, args.model])
+    progress.report(f"reading {args.table}")
+    table = read_table(args.table, table_format(args))
+    result = with_predictions(saved, table, std=args.std)
+    added = result.names[len(table.names) :]
+    line = f"Added {', '.join(added)} to {len(table.cells):,} rows."
+    deliver(result, {"rows": len(table.cells), "added": added}, line, args)
+    return 0
+
+
+def with_predictions(saved: ModelFile, table: Table, *, std: bool) -> Table:
+    recipe = Recipe.of(saved)
+    X = recipe.apply(table)
+    for key, side in recipe.sides.items():
+        side_tables.check_covered(table.column(key).labels(), side, "the model's side table", required=False)
+    added = pd.DataFrame(_predictions(saved.model, X, std=std), index=table.cells.index)
+    while added.columns.isin(table.names).any():  # the input's own columns are never overwritten
+        added = added.add_prefix("new_")
+    return replace(table, cells=table.cells.join(added), header=(*table.header, *added.columns))
+
+
+def _predictions(model: Any, X: pd.DataFrame, *, std: bool) -> dict[str, Any]:
+    if std:
+        return dict(zip(("prediction", "prediction_std"), model.predict(X, return_std=True), strict=True))
+    predicted = np.asarray(model.predict(X)).reshape(len(X), -1)
+    suffixes = [""]
+    if predicted.shape[1] > 1:
+        *_, targets = model.levels_.values()
+        suffixes = [f"_{target}" for target in targets]
+    columns = {f"prediction{suffix}": cells for suffix, cells in zip(suffixes, predicted.T, strict=True)}
+    if hasattr(model, "predict_proba") and len(suffixes) == 1:
+        shares = zip(model.classes_, model.predict_proba(X).T, strict=True)
+        columns |= {f"probability_{label}": share for label, share in shares}
+    return columns

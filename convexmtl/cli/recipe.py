@@ -1,0 +1,44 @@
+"""How a new table becomes the X of a model that is already laid out."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from convexmtl.cli import sides as side_tables
+from convexmtl.files.models import ModelFile
+from convexmtl.files.tables import Table
+from convexmtl.report.summary import tensor_fits
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """`kinds` gives each column of X, in order, as "number", "category" (task labels too) or "ignored"."""
+
+    kinds: dict[Hashable, str]
+    sides: side_tables.Sides
+
+    @classmethod
+    def of(cls, saved: ModelFile) -> Self:
+        """The model knows its columns, so one that was saved from Python serves as well."""
+        sides = {key: side_tables.from_notes(side) for key, side in saved.notes.get("sides", {}).items()}
+        if not tensor_fits(saved.model):
+            return cls(dict.fromkeys(saved.model.levels_, "category"), sides)
+        columns = getattr(saved.model, "feature_names_in_", range(saved.model.n_features_in_))
+        return cls({name: saved.model.encoder_.kinds.get(name, "category") for name in columns}, sides)
+
+    def apply(self, table: Table) -> pd.DataFrame:
+        keys = pd.DataFrame({key: table.column(key).labels() for key in self.sides}, index=table.cells.index)
+        joined = side_tables.join(keys, self.sides)
+        columns = {name: joined[name] if name in joined else self._read(table, name) for name in self.kinds}
+        return pd.DataFrame(columns, index=table.cells.index)
+
+    def _read(self, table: Table, name: Hashable) -> pd.Series | float:
+        if self.kinds[name] == "ignored":
+            return np.nan
+        # A model that was fitted on an array knows its columns by position.
+        by_position = isinstance(name, int) and len(table.names) == len(self.kinds)
+        column = table.column(table.names[list(self.kinds).index(name)] if by_position else str(name))
+        return column.quantities() if self.kinds[name] == "number" else column.labels()

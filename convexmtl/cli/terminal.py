@@ -1,0 +1,81 @@
+"""What the user sees: results on standard output; warnings and progress on standard error."""
+
+import io
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+from convexmtl import progress
+
+
+class _Bar:
+    """One line that follows the latest stage. tqdm draws it only on a terminal."""
+
+    def __init__(self) -> None:
+        self._stage = ""
+        self._bar: tqdm[NoReturn] | None = None
+
+    def __call__(self, stage: str, done: int, total: int | None) -> None:
+        if self._bar is None or stage != self._stage or done < self._bar.n:
+            self.close()
+            layout = None if total else "{desc} ... {elapsed}"
+            self._stage = stage
+            self._bar = tqdm(desc=stage, total=total, bar_format=layout, leave=False, disable=None)
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+
+_bar = _Bar()
+
+
+@contextmanager
+def terminal() -> Iterator[None]:
+    """Show progress, and each distinct warning as one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the locale lacks is no failure
+    shown: set[str] = set()
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            tqdm.write(f"convexmtl: warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings(), closing(_bar), progress.listen(_bar):
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show_warning
+        yield
+
+
+def clear_progress() -> None:
+    _bar.close()
+
+
+def show(summary: dict[str, Any], lines: Iterable[str], *, as_json: bool) -> None:
+    clear_progress()
+    print(json.dumps(_finite(summary), indent=2) if as_json else "\n".join(lines))
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Rows as lines, with their columns lined up."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from convexmtl import complete
+
+
+@pytest.fixture
+def wide():
+    """A table of rank 1, and the same with a tenth of its cells empty."""
+    rng = np.random.default_rng(0)
+    truth = pd.DataFrame(
+        np.outer(rng.uniform(1, 3, 30), rng.uniform(1, 3, 8)).round(4), columns=list("abcdefgh")
+    )
+    return truth, truth.mask(rng.random(truth.shape) < 0.1)
+
+
+def test_holes_are_filled_and_every_other_cell_is_as_typed(run, wide):
+    truth, holed = wide
+    holed.rename(lambda k: f"{k:03}").to_csv(
+        "t.csv", index_label="id", sep=";", decimal=",", float_format="%.5f", na_rep="?"
+    )
+    summary = run("complete t.csv --decimal , --missing ? --out filled.csv --json").json
+    assert (summary["filled"], summary["labels"]) == (holed.isna().sum().sum(), ["id"])
+    before, after = (pd.read_csv(name, sep=";", dtype=str) for name in ("t.csv", "filled.csv"))
+    assert after.mask(before == "?", "?").equals(before)
+    filled = pd.read_csv("filled.csv", sep=";", decimal=",", index_col=0)
+    np.testing.assert_allclose(filled, complete(holed), rtol=1e-10)
+    np.testing.assert_allclose(filled, truth, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_typed_files_and_a_first_column_that_counts_the_rows(run, wide, name):
+    holed = (100 * wide[1]).round()
+    frame = holed.astype("Int64").rename(lambda k: 1990 + k).rename_axis("year")
+    frame.to_excel(name) if name == "t.xlsx" else frame.to_parquet(name)
+    table = run(f"complete {name}").table
+    assert table.pop("year").tolist() == list(range(1990, 2020))
+    np.testing.assert_allclose(table, complete(holed))
+
+
+def test_rows_keep_their_places_when_they_have_no_labels(run, wide):
+    holed = wide[1].mask(wide[1].index.to_series() == 4, axis=0)
+    holed.to_csv("t.csv", index=False, header=False)
+    assert "--names" in run("complete t.csv").refusal()
+    assert run("complete t.csv --names ... --out filled.csv").status == 0
+    filled = pd.read_csv("filled.csv")
+    np.testing.assert_array_equal(filled.mask(holed.isna().to_numpy()), holed)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("k,a,b\nx,1,\ny,oops,2\nz,3,4\n", "row 3: column 'a' has 'oops'"), ("k,a\nx,\ny,\n", "no numbers")],
+)
+def test_bad_tables(run, text, message):
+    Path("t.csv").write_text(text)
+    assert message in run("complete t.csv").refusal()
