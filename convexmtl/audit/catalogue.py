@@ -87,7 +87,8 @@ def _completion() -> Iterator[Case]:
         alpha = 0.05 / len(shape)
         yield Case(f"{kind}_denoising", Problem.from_tensor(full), norm, alpha)
         yield Case(f"{kind}_completion", Problem.from_tensor(partial), norm, alpha)
-        yield Case(f"{kind}_observed_zeros", Problem.from_tensor(np.maximum(partial, 0)), norm, alpha)
+        ratings = np.clip(partial + 1, 0, None).round()
+        yield Case(f"{kind}_observed_zeros", Problem.from_tensor(ratings), norm, alpha)
     indices, values = rng.integers((4, 3, 2), size=(30, 3)), rng.standard_normal(30)
     yield Case("repeated_entries", Problem.from_entries(indices, values, (4, 3, 2)), "scaled_latent", 0.05)
 
