@@ -14,7 +14,7 @@ from convexmtl.fast.forms import Form
 from convexmtl.fast.rows import Rows
 
 _ROUNDING = 1e-13  # a smaller gain does not displace the point in hand, so W = 0 stays exactly 0
-_FIRST_RECHECK = 64
+_FIRST_RECHECK = 48
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ def drive(
     """Run until the proof's gap is within tolerance, or a limit is reached.
 
     A certificate costs more than an iteration, so it is taken when the step's error, times the ratio of gap to
-    error at the last certificate, predicts success; and at doubling counts, in case that ratio has gone stale.
+    error at the last certificate, predicts success; and at geometrically growing counts, in case that ratio has gone stale.
     """
-    ratio, recheck = 0.3, _FIRST_RECHECK
+    ratio, recheck = 1.0, _FIRST_RECHECK
     for proof.n_iter, step in enumerate(steps, 1):
         spent = proof.n_iter >= limits.max_iter or time.monotonic() >= limits.deadline
         if spent or step.error * ratio <= limits.tol or (proof.n_iter >= recheck and step.error < np.inf):
@@ -73,4 +73,4 @@ def drive(
                 on_check()
             if spent or proof.gap <= limits.tol:
                 return
-            ratio, recheck = gap / (step.error or 1.0), max(_FIRST_RECHECK, proof.n_iter * 3 // 2)
+            ratio, recheck = gap / (step.error or 1.0), max(_FIRST_RECHECK, proof.n_iter * 4 // 3)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.admm import Share, Side
+from convexmtl.fast.admm import Side
 from convexmtl.fast.rows import Rows
+from convexmtl.fast.splitting import Share
 from convexmtl.fast.start import Start
 
 if TYPE_CHECKING:
@@ -48,7 +49,9 @@ class Fit(Side):
         self.rows, self.beta = rows, start.beta
         self._root = np.sqrt(rows.weights)
         self._basis = rows.reduced[0]
-        self._inside = self._basis.times(self._root * rows.loss.y)  # the target, in the span of each task's rows
+        self._inside = self._basis.times(
+            self._root * rows.loss.y
+        )  # the target, in the span of each task's rows
 
     def prepare(self, tau: float, sigma: float, share: Share) -> None:
         super().prepare(tau, sigma, share)
@@ -99,13 +102,12 @@ class SplitFit(Fit):
 
     def balanced_sigma(self) -> float:
         """The objective over the mean θ²: a distance in z per unit of θ, which is 1/ℓ″ for a quadratic."""
-        from convexmtl.fast.admm import P
         weights, loss = self.rows.weights, self.rows.loss
         objective = float(weights @ loss.value(self._z) + abs(weights @ (self._theta * self._z)))
         spread = float(weights @ self._theta**2)
         if objective == 0 or spread < 1e-200:
             return self.sigma
-        return max(P["s0"] * objective / spread, 1 / loss.curvature)
+        return max(objective / spread, 1 / loss.curvature)
 
     def theta(self) -> Floats:
         return self._theta

@@ -79,6 +79,13 @@ class Unfolding:
         np.matmul(basis, basis.T @ self.matrix(self.own(flat)), out=self.matrix(projected))
         return self.flat(projected)
 
+    def symmetric_core(self, flat: Floats, left: Floats, right: Floats) -> Floats:
+        """The tensor whose unfolding is U sym(UᵀAV) Vᵀ, where A is that of `flat`."""
+        core = left.T @ self.matrix(self.own(flat)) @ right
+        out = np.empty(len(flat))
+        np.matmul(left @ ((core + core.T) / 2), right.T, out=self.matrix(out))
+        return self.flat(out)
+
     def add_to(self, flat: Floats, a: float, x: Floats, b: float, u: Floats) -> None:
         """flat += a x + b u, for x and u in this layout."""
         _add_to(flat, a, x, b, u, *self._swap)

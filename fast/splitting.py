@@ -6,21 +6,31 @@ separates the two. Latent blocks *sum* to W and share one Y. Overlapped blocks *
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.tensors import Dense, Part
-from convexmtl.fast import spectral
 from convexmtl.fast.certificate import DualNorm, Point
 from convexmtl.fast.forms import Form
 from convexmtl.fast.grid import Grid, Unfolding
+from convexmtl.fast.shrinker import Shrinker
+
+
+@dataclass(frozen=True)
+class Share:
+    """A stretch of ADMM's state, of its primal part, and of the two sides' disagreement."""
+
+    state: Floats
+    primal: Floats
+    change: Floats
 
 
 class Block:
     def __init__(self, grid: Grid, mode: int | None, weight: float) -> None:
         self.unfolding, self.weight = Unfolding(grid, mode), weight
-        self.shrinker = spectral.Shrinker()
+        self.shrinker = Shrinker(min(self.unfolding.height, grid.size // self.unfolding.height))
         self.root = 1.0  # √τ_k
         self.x = self.u = np.zeros(0)
         self.revived = False
@@ -30,11 +40,11 @@ class Block:
         self.x = self.unfolding.own(tensor)
         self.u = self.x + self.unfolding.own(subgradient)
 
-    def move(self, step: float, state: Floats, primal: Floats) -> None:
+    def move(self, step: float, state: Floats, primal: Floats, change: Floats) -> None:
         """Keep X and Y, but under a new step size and in new memory. x is stale until the next shrink."""
         ratio = self.root / step**0.5
         state[:] = (ratio - 1 / ratio) * self.x + self.u / ratio
-        self.u, self.x, self.root = state, primal, step**0.5
+        self.u, self.x, self.change, self.root = state, primal, change, step**0.5
         self.wide_u, self.wide_x = self.unfolding.wide(self.u), self.unfolding.wide(self.x)
         self.shrinker.forget()
 
@@ -60,16 +70,19 @@ class Block:
 
 class Splitting(ABC):
     tau: float  # the step that the loss sees
+    step_factor: float  # from a balanced step to the one that does best
+    gap_per_error: float  # a first guess at the gap, per unit of relative fixed-point residual
+    watch_from: int  # the iteration from which the iterates' movement is a guide to the step size
 
     def __init__(self, grid: Grid, weights: Iterable[tuple[int | None, float]]) -> None:
         self.grid = grid
         self.every = [Block(grid, mode, weight) for mode, weight in weights]
         self.blocks = self.every[:]  # those in play
 
-    def move(self, steps: Floats, state: Floats, primal: Floats) -> None:
-        size = self.grid.size
-        for k, block in enumerate(self.blocks):
-            block.move(float(steps[k]), state[k * size : (k + 1) * size], primal[k * size : (k + 1) * size])
+    def move(self, steps: Floats, share: Share) -> None:
+        pieces = (each.reshape(-1, self.grid.size) for each in (share.state, share.primal, share.change))
+        for block, step, *memory in zip(self.blocks, steps.tolist(), *pieces, strict=True):
+            block.move(step, *memory)
         self.tau = self.total(steps)
 
     def forget(self) -> None:
@@ -103,7 +116,7 @@ class Splitting(ABC):
         """S, the point that the loss's step starts from."""
 
     @abstractmethod
-    def disagreement(self, reflection: Floats, descent: Floats, out: Floats) -> None:
+    def disagree(self, reflection: Floats, descent: Floats) -> None:
         """Write how far the loss's answer S + τG is from each block."""
 
     @abstractmethod
@@ -116,6 +129,8 @@ class Splitting(ABC):
 class Sharing(Splitting):
     """The latent norms, and with a single block the matrix trace norm and ridge."""
 
+    step_factor, gap_per_error, watch_from = 2.4, 1.0, 15
+
     def total(self, steps: Floats) -> float:
         return float(steps.sum())
 
@@ -125,9 +140,9 @@ class Sharing(Splitting):
     def reflection(self) -> Floats:
         return self._sum(2.0, -1.0)
 
-    def disagreement(self, reflection: Floats, descent: Floats, out: Floats) -> None:
-        for block, piece in zip(self.blocks, out.reshape(-1, self.grid.size), strict=True):
-            block.unfolding.combine(piece, 1.0, block.x, -1.0, block.u, block.root, descent)
+    def disagree(self, reflection: Floats, descent: Floats) -> None:
+        for block in self.blocks:
+            block.unfolding.combine(block.change, 1.0, block.x, -1.0, block.u, block.root, descent)
 
     def point(self, reflection: Floats, descent: Floats, beta: Floats) -> Point:
         tensor, found = self.tensor(), [(block, block.svd()) for block in self.blocks]
@@ -168,6 +183,8 @@ class Sharing(Splitting):
 class Consensus(Splitting):
     """The overlapped norm."""
 
+    step_factor, gap_per_error, watch_from = 1.7, 0.2, 200
+
     def total(self, steps: Floats) -> float:
         return float(1 / (1 / steps).sum())
 
@@ -177,10 +194,10 @@ class Consensus(Splitting):
     def reflection(self) -> Floats:
         return self._mean(2.0, -1.0)
 
-    def disagreement(self, reflection: Floats, descent: Floats, out: Floats) -> None:
+    def disagree(self, reflection: Floats, descent: Floats) -> None:
         tensor = reflection + self.tau * descent
-        for block, piece in zip(self.blocks, out.reshape(-1, self.grid.size), strict=True):
-            block.unfolding.combine(piece, -1.0, block.x, 0.0, block.u, 1 / block.root, tensor)
+        for block in self.blocks:
+            block.unfolding.combine(block.change, -1.0, block.x, 0.0, block.u, 1 / block.root, tensor)
 
     def point(self, reflection: Floats, descent: Floats, beta: Floats) -> Point:
         """The loss's W, projected on the blocks' subspaces: stray singular values cost at first order."""
@@ -191,12 +208,20 @@ class Consensus(Splitting):
         return Point(self.grid.fibres(tensor), norm, beta, lambda: (Dense(self.grid.public(tensor)),))
 
     def dual_norm(self, flat: Floats) -> DualNorm:
-        """Each block's Y, plus a share of what they lack of G."""
+        """Each block's Y, plus what they lack of G, placed where it does least harm.
+
+        Only the symmetric part of UᵀΔV raises the operator norm of Y + Δ at first order. So each block in turn
+        takes all of the lack but that part, and the little that none will take is dealt out by step size.
+        """
         shares = [block.subgradient() for block in self.blocks]
         lack = flat - sum(shares)
-        shares = [
-            share + self.tau / block.root**2 * lack for block, share in zip(self.blocks, shares, strict=True)
-        ]
+        for block, share in zip(self.blocks, shares, strict=True):
+            left, _, right = block.svd()
+            harmful = block.unfolding.symmetric_core(lack, left, right)
+            share += lack - harmful
+            lack = harmful
+        for block, share in zip(self.blocks, shares, strict=True):
+            share += self.tau / block.root**2 * lack
         pairs = list(zip(self.blocks, shares, strict=True))
         value = max(block.unfolding.operator_norm(share) / block.weight for block, share in pairs)
         return DualNorm(
