@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from convexmtl.completion import complete as complete
     from convexmtl.core.errors import ConvergenceWarning as ConvergenceWarning
     from convexmtl.core.errors import TooLargeError as TooLargeError
+    from convexmtl.core.gp import GPProblem as GPProblem
+    from convexmtl.core.gp import Posterior as Posterior
+    from convexmtl.core.kernels import Diagonal as Diagonal
+    from convexmtl.core.kernels import LowRank as LowRank
     from convexmtl.core.losses import Huber as Huber
     from convexmtl.core.norms import Latent as Latent
     from convexmtl.core.norms import Overlapped as Overlapped
@@ -18,20 +22,26 @@ if TYPE_CHECKING:
     from convexmtl.core.problem import Problem as Problem
     from convexmtl.core.solution import Solution as Solution
     from convexmtl.files.models import load as load
+    from convexmtl.gp.estimator import MultitaskGP as MultitaskGP
     from convexmtl.multilinear.classifier import MultilinearClassifier as MultilinearClassifier
     from convexmtl.multilinear.regressor import MultilinearRegressor as MultilinearRegressor
 
 __version__ = "0.1.0"
 
-_MODULES = ("audit", "datasets", "fast", "plots", "reference", "theory")
+_MODULES = ("audit", "datasets", "fast", "plots", "reference", "report", "theory")
 _HOMES = {
     "ConvergenceWarning": "core.errors",
+    "Diagonal": "core.kernels",
     "Effect": "core.problem",
+    "GPProblem": "core.gp",
     "Huber": "core.losses",
     "Latent": "core.norms",
+    "LowRank": "core.kernels",
     "MultilinearClassifier": "multilinear.classifier",
     "MultilinearRegressor": "multilinear.regressor",
+    "MultitaskGP": "gp.estimator",
     "Overlapped": "core.norms",
+    "Posterior": "core.gp",
     "Problem": "core.problem",
     "Solution": "core.solution",
     "TooLargeError": "core.errors",

@@ -1,0 +1,111 @@
+"""kernel="auto": weights by marginal likelihood, then rounds of self-measuring while held-out error falls."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.gp.evidence import maximise_evidence
+from convexmtl.gp.features import Blocks, describe_levels, side_blocks
+from convexmtl.gp.observations import Observations
+from convexmtl.gp.rounds import N_GAINS, Fit, Gains, Round, gauss_newton_step
+from convexmtl.gp.tuned import Tuned, predictive_variance
+from convexmtl.progress import report, track
+
+MAX_ROUNDS = 15
+MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
+_WORTHWHILE = 1e-3  # the share of the held-out squared error that a round must remove to earn another
+_MAX_GAIN = 4.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One setting of the gains, fitted on the training part of every split."""
+
+    gains: Gains
+    fits: list[Fit]
+    tests: list[Observations]
+
+    @cached_property
+    def errors(self) -> Floats:
+        return np.concatenate([fit.errors(test) for fit, test in zip(self.fits, self.tests, strict=True)])
+
+    @cached_property
+    def loss(self) -> float:
+        return float(np.mean(self.errors**2))
+
+
+def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generator) -> Tuned:
+    seed = int(rng.integers(2**32))
+    blocks = [side_blocks(side, shares) for side, shares in zip(sides, data.shares, strict=True)]
+    schedule: list[Gains] = []
+    history: list[float] = []
+    scale = 1.0
+    if len(data) >= MIN_VALIDATED and data.y.any():
+        schedule, history, scale = _validate(data, blocks, seed, rng)
+
+    fit = _first_fit(data, blocks, seed, "final weights")
+    first = fit.mixture
+    for gains in track(schedule, "final rounds", len(schedule)):
+        fit = Round(first, fit).fit(gains, fit.x)
+    mixture = replace(fit.mixture, weights=scale * fit.mixture.weights, noise=scale * fit.mixture.noise)
+    row_names, col_names = mixture.names
+    variances = [
+        (row_names[a], col_names[b], each) for (a, b), each in np.ndenumerate(mixture.variances()) if each
+    ]
+    return Tuned(mixture.complete_terms(), mixture.noise, variances, history, len(schedule), {}, fit.x[0])
+
+
+def _first_fit(data: Observations, blocks: list[Blocks], seed: int, stage: str) -> Fit:
+    rows, cols = describe_levels(data, blocks)
+    return Fit(data, maximise_evidence(data, rows, cols, seed, stage))
+
+
+def _validate(
+    data: Observations, blocks: list[Blocks], seed: int, rng: np.random.Generator
+) -> tuple[list[Gains], list[float], float]:
+    """The gains of each round worth making, every round's error, and the scale that fits variances to it."""
+    share = min(0.1, 20_000 / len(data))
+    splits = data.splits(share, min(4, math.ceil(2_000 / (share * len(data)))), rng)
+    fits = [_first_fit(split.train, blocks, seed, "validation weights") for split in splits]
+    firsts = [fit.mixture for fit in fits]
+    best = Trial(Gains(np.zeros(N_GAINS), 1.0), fits, [split.test for split in splits])
+    schedule, losses = [], [best.loss]
+    for done in range(MAX_ROUNDS):
+        report("self-measuring", done)
+        rounds = [Round(first, fit) for first, fit in zip(firsts, best.fits, strict=True)]
+        trial = _tune_round(rounds, best, replace(best.gains, noise=best.loss / losses[0]))
+        losses.append(trial.loss)
+        if trial.loss < best.loss:
+            schedule.append(trial.gains)
+            best = trial
+        if trial.loss > (1 - _WORTHWHILE) * losses[-2]:
+            break
+    scale = 1.0
+    if schedule:
+        stated = [
+            predictive_variance(fit.system, test) for fit, test in zip(best.fits, best.tests, strict=True)
+        ]
+        scale = best.loss / float(np.mean(stated))
+    return schedule, np.sqrt(losses).tolist(), scale
+
+
+def _tune_round(rounds: list[Round], last: Trial, gains: Gains) -> Trial:
+    fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, last.fits, strict=True)]
+    best = Trial(gains, fits, last.tests)
+    for _ in range(3):
+        slopes = [
+            each.slopes(fit, best.gains, test)
+            for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
+        ]
+        logs = best.gains.logs + gauss_newton_step(np.hstack(slopes), best.errors)
+        gains = replace(gains, logs=np.minimum(logs, np.log(_MAX_GAIN)))
+        fits = [
+            each.fit(gains, fit.x, fit.system.subspace) for each, fit in zip(rounds, best.fits, strict=True)
+        ]
+        before, best = best.loss, min(best, Trial(gains, fits, last.tests), key=lambda trial: trial.loss)
+        if best.loss > 0.98 * before:
+            break
+    return best

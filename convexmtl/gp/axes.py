@@ -1,0 +1,67 @@
+"""One task column as an axis of the grid: its labels, and what a side table says about them."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from convexmtl.columns import FeatureEncoder, Levels, as_frame, label_key
+from convexmtl.core.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`positions` takes each level to its place on the grid, and −1 to the last place, the unseen label's.
+
+    Places follow the order in which labels first appear, so a fit does not depend on their spelling.
+    """
+
+    levels: Levels
+    positions: Ints
+
+    @classmethod
+    def of(cls, column: "pd.Series[Any]", side: pd.DataFrame | None) -> Self:
+        levels = rated = Levels.of(column)
+        codes = rated.codes(column)
+        if side is not None:
+            if (rated.codes(side.index) < 0).all():
+                raise ValueError(
+                    f"the side table for {column.name!r} lists none of its labels, such as "
+                    f"{column.iloc[:1].tolist()[0]!r}: index the table by label"
+                )
+            levels = Levels([*rated.labels.tolist(), *side.index.tolist()])
+            codes = np.concatenate([levels.codes(column), levels.codes(side.index)])
+        return cls(levels, np.append(np.argsort(pd.unique(codes)), len(levels)))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def encode(self, side: pd.DataFrame) -> tuple[Floats, dict[Hashable, str]]:
+        """The side table as one row of numbers per place, and what each of its columns was taken as."""
+        places = self.positions[self.levels.codes(side.index)]
+        aligned = side.set_axis(places).reindex(range(len(self.levels)))
+        encoder = FeatureEncoder.fit(aligned)
+        matrix = np.pad(encoder.transform(aligned), ((0, 1), (0, 0)))
+        # Columns are ordered by content, so that neither their order nor a category's spelling matters.
+        fingerprints = np.random.default_rng(0).standard_normal(len(matrix)) @ matrix
+        return matrix[:, np.argsort(fingerprints)], encoder.kinds
+
+
+def as_side_table(table: Any, task: Hashable) -> pd.DataFrame:
+    """The table indexed by label: by its column of the task's name if it has one, else by its own index."""
+    name = f"the side table for {task!r}"
+    frame = table.to_frame() if isinstance(table, pd.Series) else as_frame(table, name)
+    if isinstance(task, str) and task in frame.columns:
+        frame = frame.set_index(task)
+    if frame.index.nlevels > 1:
+        raise ValueError(
+            f"{name} must be indexed by one label, but its index has {frame.index.nlevels} levels"
+        )
+    if frame.index.hasnans:
+        raise ValueError(f"{name} has no label in row {frame.index.isna().argmax()}")
+    keys = pd.Index([label_key(label) for label in frame.index.tolist()])
+    if keys.has_duplicates:
+        raise ValueError(f"{name} lists the label {keys[keys.duplicated()][0]!r} more than once")
+    return frame

@@ -1,0 +1,109 @@
+"""One round of self-measuring, and the tuning of its weights on held-out observations.
+
+Features measured from y fit y too well, so the marginal likelihood cannot weigh them. Their weights are a
+few *gains*, found by Gauss-Newton steps on the held-out error.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.gp.covariance import Covariance
+from convexmtl.fast.gp.preconditioner import Subspace
+from convexmtl.fast.gp.surface import Surfaces
+from convexmtl.gp.evidence import MIN_NOISE
+from convexmtl.gp.measuring import measure
+from convexmtl.gp.mixture import Mixture
+from convexmtl.gp.observations import Observations
+
+TOL = 0.01
+N_GAINS = 7
+
+
+@dataclass(frozen=True)
+class Gains:
+    """Multiples of `Round.parts`, as logarithms, and a multiple of the first model's noise."""
+
+    logs: Floats
+    noise: float
+
+
+class Fit:
+    """A mixture solved on `data`, as closely as tuning needs."""
+
+    def __init__(
+        self,
+        data: Observations,
+        mixture: Mixture,
+        start: Floats | None = None,
+        subspace: Subspace | None = None,
+    ) -> None:
+        self.data, self.mixture = data, mixture
+        self.system = mixture.system(data, subspace)
+        self.x = self.system.estimate(data.y[None], TOL * min(1, np.sqrt(mixture.noise)), start)  # y − f
+
+    @cached_property
+    def surface(self) -> Surfaces:
+        return self.system.covariance.surfaces(self.x)
+
+    def errors(self, test: Observations) -> Floats:
+        return np.asarray(test.y - self.surface.at(test.rows, test.cols)[0])
+
+
+class Round:
+    """The first model's blocks, with two more on each axis that are measured from the last fit.
+
+    The weights are `fixed` + Σ_g gain_g `parts`[g]. Each measured part has the variance of what it
+    measures, so that a gain means the same on any data.
+    """
+
+    def __init__(self, first: Mixture, last: Fit) -> None:
+        found = measure(last.data, last.surface, last.x[0])
+        self.data, self.first = last.data, first
+        rows, cols = first.rows.extended(found.blocks[0]), first.cols.extended(found.blocks[1])
+        self.fixed = np.zeros((len(rows.names) + 1, len(cols.names) + 1))
+        self.fixed[np.ix_([*range(len(first.rows.names)), -1], [*range(len(first.cols.names)), -1])] = (
+            first.weights
+        )
+        self._mixture = Mixture(rows, cols, self.fixed, first.noise)
+
+        self.parts = np.zeros((N_GAINS, *self.fixed.shape))
+        for g, where in enumerate([np.s_[1:-1, 1:-1], np.s_[-1, 1:-1], np.s_[1:-1, -1]]):
+            self.parts[g][where], self.fixed[where] = self.fixed[where], 0
+        row_names, col_names = self._mixture.names
+        for g, row, col, variance in [
+            (3, "identity", "fitted factors", found.interaction_variance / 2),
+            (4, "fitted factors", "identity", found.interaction_variance / 2),
+            (5, "fitted factors", "fitted factors", found.interaction_variance / 20),
+            (6, "identity", "fitted bias", found.col_variance / 20),
+            (6, "fitted bias", "identity", found.row_variance / 20),
+            (6, "fitted bias", "fitted bias", found.row_variance * found.col_variance / 20),
+        ]:
+            if row in row_names and col in col_names:
+                self.parts[g, row_names.index(row), col_names.index(col)] = variance
+
+    def fit(self, gains: Gains, start: Floats, subspace: Subspace | None = None) -> Fit:
+        weights = self.fixed + np.tensordot(np.exp(gains.logs), self.parts, 1)
+        noise = max(gains.noise * self.first.noise, MIN_NOISE)
+        return Fit(self.data, replace(self._mixture, weights=weights, noise=noise), start, subspace)
+
+    def slopes(self, fit: Fit, gains: Gains, test: Observations) -> Floats:
+        """∂ prediction / ∂ log gain_g = k_g α − k C⁻¹ K_g α, as a (gains, test) array."""
+        entries, dtype = self.data.entries, fit.system.covariance.dtype
+        direct, pushed = np.zeros((N_GAINS, len(test))), np.zeros((N_GAINS, len(entries)), dtype)
+        for g, part in enumerate(self.parts):
+            terms = replace(fit.mixture, weights=np.exp(gains.logs[g]) * part).terms()
+            surface = Covariance(entries, terms, fit.mixture.noise, dtype).surfaces(fit.x)
+            direct[g] = surface.at(test.rows, test.cols)[0]
+            surface.add_observed(pushed[g : g + 1])
+        for g, x in enumerate(fit.system.estimate(pushed, 5 * TOL * min(1, np.sqrt(fit.mixture.noise)))):
+            direct[g] -= fit.system.covariance.surfaces(x[None]).at(test.rows, test.cols)[0]
+        return direct
+
+
+def gauss_newton_step(slopes: Floats, errors: Floats) -> Floats:
+    """The change of log gains that best removes the errors, under a standard normal prior on it."""
+    ridge = np.mean(errors**2) * np.eye(len(slopes))
+    return np.asarray(np.linalg.solve(slopes @ slopes.T + ridge, slopes @ errors).clip(-1.5, 1.5))

@@ -1,0 +1,77 @@
+"""The observed entries of a grid. One value per observation makes a matrix S, in which repeats add up."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from convexmtl.core.arrays import Ints
+from convexmtl.fast.gp import loops
+from convexmtl.fast.gp.loops import Reals
+
+SPARSE_COST = 4  # a multiply-add in a sparse loop costs about this many in a matrix product
+
+
+class Entries:
+    """Products with S along axis 0, and with Sᵀ along axis 1, for a batch of value vectors at a time.
+
+    They are dense matrix products if enough of the grid is observed for that to be cheaper.
+    """
+
+    def __init__(self, rows: Ints, cols: Ints, shape: tuple[int, int]) -> None:
+        self.levels = (rows, cols)
+        self.shape = shape
+        self.counts = (np.bincount(rows, minlength=shape[0]), np.bincount(cols, minlength=shape[1]))
+        self.flat = rows * shape[1] + cols
+        self.cost = min(SPARSE_COST * len(rows), shape[0] * shape[1])  # of a product, per column
+        self.dense = self.cost == shape[0] * shape[1]
+        self._runs = (self._sorted_along(0), self._sorted_along(1))
+
+    def __len__(self) -> int:
+        return len(self.flat)
+
+    @cached_property
+    def cells(self) -> tuple[Ints, Ints]:
+        """The distinct observed cells, as sorted positions in the grid, and each observation's cell."""
+        return np.unique(self.flat, return_inverse=True)
+
+    def find(self, rows: Ints, cols: Ints) -> Ints:
+        """The cell of each given entry, or −1 if it is not observed."""
+        observed, flat = self.cells[0], rows * self.shape[1] + cols
+        cell = np.searchsorted(observed, flat).clip(max=len(observed) - 1)
+        return np.where(observed[cell] == flat, cell, -1)
+
+    def cell_sums(self, values: Reals) -> Reals:
+        """The (batch, cells) entries of S."""
+        return np.asarray(self._cell_totals @ values.T).T.astype(values.dtype, order="C")
+
+    def grid(self, values: Reals, axis: int) -> Reals:
+        """S or Sᵀ as an array."""
+        grid = np.empty((len(values), self.shape[0] * self.shape[1]), values.dtype)
+        for each, vector in zip(grid, values, strict=True):
+            each[:] = np.bincount(self.flat, vector, len(each))
+        return grid.reshape(-1, *self.shape).swapaxes(1, 1 + axis)
+
+    def times(self, values: Reals, right: Reals, axis: int) -> Reals:
+        """S right, or Sᵀ right."""
+        if self.dense:
+            return np.asarray(self.grid(values, axis) @ right)
+        out = np.empty((len(values), self.shape[axis], right.shape[1]), values.dtype)
+        loops.scatter(*self._runs[axis], values, right, out)
+        return out
+
+    def add_product(self, left: Reals, right: Reals, axis: int, out: Reals) -> None:
+        """Add the observed entries of left rightᵀ to `out`. The rows of `left` are the levels of `axis`."""
+        if self.dense:
+            grid = left @ right.T if axis == 0 else right @ left.swapaxes(1, 2)
+            out += grid.reshape(len(out), -1).take(self.flat, axis=1)
+        else:
+            loops.gather(*self._runs[axis], left, right, out)
+
+    @cached_property
+    def _cell_totals(self) -> "csr_array[np.float64]":
+        return csr_array((np.ones(len(self)), (self.cells[1], np.arange(len(self)))))
+
+    def _sorted_along(self, axis: int) -> tuple[Ints, Ints, Ints]:
+        order = np.argsort(self.levels[axis], kind="stable")
+        return np.concatenate([[0], self.counts[axis].cumsum()]), order, self.levels[1 - axis][order]

@@ -1,0 +1,75 @@
+"""The sparse halves of the vec trick. The first axis of `values`, `left` and `out` runs over a batch."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexmtl.core.arrays import Ints
+from convexmtl.fast.compiled import compiled
+
+Reals = NDArray[Any]  # float32 or float64
+
+
+@compiled
+def scatter(starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals, out: Reals) -> None:
+    """out[b, i] = Σ_e values[b, order[e]] right[others[e]], over starts[i] ≤ e < starts[i + 1]."""
+    for b in range(len(values)):
+        v = values[b]
+        for i in range(len(starts) - 1):
+            total = out[b, i]
+            total[:] = 0
+            e, stop = starts[i], starts[i + 1]
+            while e + 4 <= stop:  # four entries share each load and store of the total
+                v0, v1, v2, v3 = v[order[e]], v[order[e + 1]], v[order[e + 2]], v[order[e + 3]]
+                r0, r1 = right[others[e]], right[others[e + 1]]
+                r2, r3 = right[others[e + 2]], right[others[e + 3]]
+                for j in range(len(total)):
+                    total[j] += v0 * r0[j] + v1 * r1[j] + v2 * r2[j] + v3 * r3[j]
+                e += 4
+            for last in range(e, stop):
+                v0, r0 = v[order[last]], right[others[last]]
+                for j in range(len(total)):
+                    total[j] += v0 * r0[j]
+
+
+@compiled
+def gather(starts: Ints, order: Ints, others: Ints, left: Reals, right: Reals, out: Reals) -> None:
+    """out[b, order[e]] += left[b, i] · right[others[e]], for starts[i] ≤ e < starts[i + 1]."""
+    zero = np.zeros(1, out.dtype)[0]
+    for b in range(len(out)):
+        v = out[b]
+        for i in range(len(starts) - 1):
+            row = left[b, i]
+            e, stop = starts[i], starts[i + 1]
+            while e + 4 <= stop:  # four entries share each load of the row
+                r0, r1 = right[others[e]], right[others[e + 1]]
+                r2, r3 = right[others[e + 2]], right[others[e + 3]]
+                s0 = s1 = s2 = s3 = zero
+                for j in range(len(row)):
+                    s0 += row[j] * r0[j]
+                    s1 += row[j] * r1[j]
+                    s2 += row[j] * r2[j]
+                    s3 += row[j] * r3[j]
+                v[order[e]] += s0
+                v[order[e + 1]] += s1
+                v[order[e + 2]] += s2
+                v[order[e + 3]] += s3
+                e += 4
+            for last in range(e, stop):
+                r0, s0 = right[others[last]], zero
+                for j in range(len(row)):
+                    s0 += row[j] * r0[j]
+                v[order[last]] += s0
+
+
+@compiled
+def gather_each(levels: Ints, others: Ints, left: Reals, right: Reals, out: Reals) -> None:
+    """out[b, e] += left[b, levels[e]] · right[others[e]]. An entry's sum does not depend on its neighbours."""
+    zero = np.zeros(1, left.dtype)[0]
+    for b in range(len(out)):
+        for e in range(len(levels)):
+            row, other, total = left[b, levels[e]], right[others[e]], zero
+            for j in range(len(row)):
+                total += row[j] * other[j]
+            out[b, e] += total

@@ -1,0 +1,67 @@
+"""G ↦ A G diag(weights): one side of the vec trick, for each structure that the kernel A can have.
+
+`draw` is its square root applied to white noise, which is that side of a sample from the prior.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.fast.gp.kernels import root
+from convexmtl.fast.gp.loops import Reals
+
+
+@dataclass
+class Scaling:
+    values: Reals  # (levels, 1)
+    weights: Reals
+
+    def times(self, matrices: Reals) -> Reals:
+        product = matrices * self.weights
+        product *= self.values
+        return product
+
+    def draw(self, rng: np.random.Generator) -> Reals:
+        noise = _white(rng, len(self.values), self.weights)
+        noise *= np.sqrt(self.values)
+        return noise
+
+
+@dataclass
+class Thin:
+    """All terms on one pair of factors together: `weights` has a row for each column of `factor`."""
+
+    factor: Reals
+    weights: Reals
+
+    def times(self, matrices: Reals) -> Reals:
+        return self.factor @ ((self.factor.T @ matrices) * self.weights)
+
+    def draw(self, rng: np.random.Generator) -> Reals:
+        return self.factor @ _white(rng, len(self.weights), self.weights)
+
+
+@dataclass
+class Full:
+    matrix: Reals
+    weights: Reals
+
+    def times(self, matrices: Reals) -> Reals:
+        return (self.matrix @ matrices) * self.weights
+
+    def draw(self, rng: np.random.Generator) -> Reals:
+        return self.root @ _white(rng, len(self.matrix), self.weights)
+
+    @cached_property
+    def root(self) -> Reals:
+        return root(self.matrix.astype(np.float64)).astype(self.matrix.dtype)
+
+
+Mixer = Scaling | Thin | Full
+
+
+def _white(rng: np.random.Generator, n_rows: int, variances: Reals) -> Reals:
+    noise = rng.standard_normal((n_rows, variances.shape[-1]), np.float32).astype(variances.dtype, copy=False)
+    noise *= np.sqrt(variances)
+    return noise

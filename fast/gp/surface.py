@@ -1,0 +1,58 @@
+"""Functions on the grid, held in factors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.gp import loops
+from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp.loops import Reals
+
+
+@dataclass(frozen=True)
+class Product:
+    """left rightᵀ, whose rows are the levels of `axis`. `left` has a first axis that runs over a batch."""
+
+    axis: int
+    left: Reals
+    right: Reals
+
+
+@dataclass(frozen=True)
+class Surfaces:
+    """A batch of functions: a sum of `products`, plus `cells`, which is 0 wherever nothing is observed."""
+
+    entries: Entries
+    size: int
+    products: list[Product]
+    cells: Reals | None
+
+    def add_observed(self, out: Reals) -> Reals:
+        """Add the values at the observed entries to `out`, and return it."""
+        for product in self.products:
+            self.entries.add_product(product.left, product.right, product.axis, out)
+        if self.cells is not None:
+            out += self.cells[:, self.entries.cells[1]]
+        return out
+
+    def to_array(self) -> Reals:
+        """The (batch, rows, columns) values on the whole grid."""
+        grids = sum((each.left @ each.right.T).swapaxes(1, 1 + each.axis) for each in self.products)
+        if self.cells is None:
+            return np.asarray(grids)
+        own = np.zeros((self.size, self.entries.shape[0] * self.entries.shape[1]))
+        own[:, self.entries.cells[0]] = self.cells
+        return np.asarray(grids + own.reshape(self.size, *self.entries.shape))
+
+    def at(self, rows: Ints, cols: Ints) -> Floats:
+        out = np.zeros((self.size, len(rows)))
+        levels = np.array([rows, cols])  # one layout, so that the loop is compiled once
+        for product in self.products:
+            loops.gather_each(
+                levels[product.axis], levels[1 - product.axis], product.left, product.right, out
+            )
+        if self.cells is not None:
+            cell = self.entries.find(rows, cols)
+            out += np.where(cell >= 0, self.cells[:, cell], 0)
+        return out

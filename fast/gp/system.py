@@ -1,0 +1,107 @@
+"""(K / noise + I) x = b: quickly, or with a residual that is checked in float64."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.kernels import Term
+from convexmtl.fast.gp.cg import conjugate_gradients
+from convexmtl.fast.gp.covariance import Covariance, check_workspace
+from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp.loops import Reals
+from convexmtl.fast.gp.preconditioner import Subspace, Woodbury
+
+MAX_ITER = 10_000
+_PATIENCE = 300  # iterations before a larger preconditioner and float64 are worth their cost
+_SINGLE_TOL = 2e-5  # past this, a float32 recurrence no longer tracks the true residual
+_BATCH = 2**20  # numbers in the arrays of a batch of right-hand sides
+
+
+@dataclass(frozen=True)
+class Solved:
+    x: Floats
+    residuals: Floats  # ‖(K / noise + I) x − b‖ / ‖b‖ of each right-hand side
+    n_iter: int
+
+
+class System:
+    """Right-hand sides are the rows of an array. The Gaussian process's coef is x / noise, for b = y.
+
+    `subspace` may come from a system with the same entries and similar kernels, which saves finding it.
+    """
+
+    def __init__(
+        self,
+        entries: Entries,
+        terms: Sequence[Term],
+        noise: float,
+        subspace: Subspace | None = None,
+        *,
+        thorough: bool = False,
+    ) -> None:
+        self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
+        workspace = check_workspace(terms, entries.shape)
+        self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
+        product_cost = entries.cost * workspace / min(entries.shape)
+        effort = max(100 * product_cost, 1e10) if thorough else max(3 * product_cost, 2e7)
+        self.subspace = subspace or Subspace(entries, terms, noise, effort)
+        self._precondition = Woodbury(self.subspace, terms, noise, double=thorough)
+        self.covariance = Covariance(entries, terms, noise, self._precondition.dtype)
+
+    @cached_property
+    def exact(self) -> Covariance:
+        """The covariance in float64."""
+        if self.covariance.dtype == np.float64:
+            return self.covariance
+        return Covariance(self.entries, self.terms, self.noise, np.float64)
+
+    def estimate(self, rhs: Reals, tol: float, start: Reals | None = None) -> Floats:
+        """x to a loose relative residual `tol`, unchecked and with few iterations: enough to tune by."""
+        residual = rhs if start is None else rhs - self.covariance.system_times(start)
+        step, _ = self._iterate(residual, tol * _norms(rhs), _PATIENCE)
+        return step if start is None else start + step
+
+    def solve(self, rhs: Floats, tol: float, start: Floats | None = None, max_iter: int = MAX_ITER) -> Solved:
+        """x to the relative residual `tol`, by iterative refinement; short of it, the closest x found."""
+        sizes = _norms(rhs)
+        x = np.zeros_like(rhs) if start is None else np.where(sizes[:, None] > 0, start, 0)
+        residual = rhs if start is None else rhs - self.exact.system_times(x)
+        system, n_iter, goals = self, 0, tol * sizes
+        while ((before := _norms(residual)) > goals).any() and n_iter < max_iter:
+            budget = max_iter - n_iter if system.thorough else min(max_iter - n_iter, _PATIENCE)
+            step, used = system._iterate(residual, 0.9 * goals, budget)
+            n_iter += used
+            x = x + step
+            residual = rhs - self.exact.system_times(x)
+            if (_norms(residual) > np.maximum(before / (2 if system.thorough else 100), goals)).any():
+                if system.thorough or n_iter >= max_iter:
+                    break
+                system = self._thorough
+        return Solved(x, _norms(residual) / np.where(sizes > 0, sizes, 1), n_iter)
+
+    @cached_property
+    def _thorough(self) -> "System":
+        return System(self.entries, self.terms, self.noise, thorough=True)
+
+    def _iterate(self, rhs: Reals, goals: Floats, max_iter: int) -> tuple[Floats, int]:
+        sizes = _norms(rhs)
+        sizes[sizes == 0] = 1
+        floor = _SINGLE_TOL if self.covariance.dtype == np.float32 else 1e-15
+        unit, goals = (rhs / sizes[:, None]).astype(self.covariance.dtype), np.maximum(goals / sizes, floor)
+        x, n_iter = np.empty(rhs.shape), 0
+        for first in range(0, len(rhs), self.batch_size):
+            batch = slice(first, first + self.batch_size)
+            x[batch], used = conjugate_gradients(
+                self.covariance.system_times, self._precondition, unit[batch], goals[batch], max_iter
+            )
+            n_iter = max(n_iter, used)
+        return x * sizes[:, None], n_iter
+
+
+def _norms(rows: Reals) -> Floats:
+    """Euclidean norms that neither overflow nor underflow."""
+    unit = float(np.abs(rows).max(initial=0.0)) or 1.0
+    return np.asarray(unit * np.linalg.norm(rows / unit, axis=1), dtype=np.float64)
