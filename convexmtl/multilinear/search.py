@@ -28,10 +28,11 @@ from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.settings import Candidate
 
 TOLERANCE = 1e-3  # the gap at which a fold's fit is good enough to score
+MAX_ITER = 1000
 STEP = 2**-0.5  # from one alpha to the next
 MAX_STEPS = 27  # down to 1e-4 of alpha_max
-WORSE = 1e-3  # the relative rise in held-out loss that ends a path, two steps after its best
-FLAT = 1e-4  # a relative change in held-out loss that is no change
+CHANGE = 1e-3  # the least relative change in held-out loss that counts
+EXACT = 1e-6  # an objective, as a share of the variance of y, that leaves the tensor nothing to explain
 ZERO = Constraint(0.0)
 RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
@@ -67,7 +68,7 @@ class Fold:
         if isinstance(form, Penalty):
             # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
             form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
-        solution = fast.solve(self.problem, norm, **vars(form), tol=TOLERANCE, start=start)
+        solution = fast.solve(self.problem, norm, **vars(form), tol=TOLERANCE, max_iter=MAX_ITER, start=start)
         rows = self.held_out
         losses = implement(self.problem.loss, rows.y).value(solution.predict(rows.features, rows.tasks))
         return float(np.average(losses, weights=rows.weights)), solution
@@ -81,6 +82,7 @@ class Path:
     alphas: list[float | None]
     forms: list[Form]
     shares: Floats  # each fold's part of the held-out weight
+    negligible: float  # a held-out loss that is not worth lowering
     latest: Sequence[Solution | None]
     losses: list[Floats] = field(default_factory=list)
     best: int = 0
@@ -95,9 +97,9 @@ class Path:
         curve = self.curve
         if len(curve) in (0, len(self.forms)):
             return bool(len(curve))
-        turned = len(curve) > self.best + 2 and curve[-1] > (1 + WORSE) * curve[self.best]
-        flat = len(curve) > 6 and np.ptp(curve[-3:]) <= FLAT * curve[-1]
-        return bool(turned or flat)
+        turned = len(curve) > self.best + 2 and curve[-1] > (1 + CHANGE) * curve[self.best]
+        flat = len(curve) > 6 and np.ptp(curve[-3:]) <= CHANGE * curve[-1] + self.negligible
+        return bool(turned or flat or curve[-1] <= self.negligible)
 
     def record(self, scores: Sequence[tuple[float, Solution]]) -> None:
         self.losses.append(np.array([loss for loss, _ in scores]))
@@ -122,14 +124,22 @@ def choose(
         alphas, forms = _grid(whole, candidates[0].norm, form)
         return Choice(candidates[0], forms[0], alphas[0], None, _results([], None))
     held = np.array([fold.held_out.weights.sum() for fold in folds])
+    variance = np.cov(rows.y, aweights=rows.weights, ddof=0).item()
+    negligible = (1e-3 if whole.loss.binary else 1e-10) * variance
     one_thread = threadpool_limits(1) if effective_n_jobs(n_jobs) > 1 else nullcontext()
     with one_thread, warnings.catch_warnings(), Parallel(n_jobs, prefer="threads") as parallel:
         # A fold that stops short of its gap is still scored on what it predicts.
         warnings.simplefilter("ignore", ConvergenceWarning)
         paths = [
-            Path(each, *_grid(whole, each.norm, form), held / held.sum(), [None] * len(folds))
+            Path(each, *_grid(whole, each.norm, form), held / held.sum(), negligible, [None] * len(folds))
             for each in candidates
         ]
+        if form is None:  # every path starts from the same fits, with W = 0
+            scores = parallel(delayed(fold.score)(candidates[0].norm, ZERO, None) for fold in folds)
+            for path in paths:
+                path.record(scores)
+                if all(solution.objective <= EXACT * variance for _, solution in scores):
+                    del path.forms[1:]
         while walking := [path for path in paths if not path.finished]:
             progress.report("cross-validating", sum(len(path.losses) for path in paths))
             scores = parallel(

@@ -15,7 +15,7 @@ MOST_REPEATS = 10_000
 def as_weights(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = as_floats(sample_weight, "sample_weight", 1)
+    weights = as_floats(np.asarray(sample_weight), "sample_weight", 1)
     if len(weights) != n_rows:
         raise ValueError(f"sample_weight has {len(weights)} entries, but there are {n_rows} rows")
     if (weights < 0).any():

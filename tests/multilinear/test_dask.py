@@ -12,7 +12,7 @@ def table(draw):
     rng = np.random.default_rng(0)
     table = table.assign(y=y, other=(1e4 * y).where(rng.random(1200) < 0.7), weight=rng.uniform(0, 2, 1200))
     table = table.assign(count=rng.integers(3, size=1200), x2=table["x2"].where(rng.random(1200) < 0.98))
-    return table.sample(frac=1, random_state=0, ignore_index=True)
+    return table.sample(frac=1, random_state=0, ignore_index=True).reset_index(names="row")
 
 
 COLUMNS = ["task1", "task2", "x1", "x2", "x3", "colour"]
@@ -24,7 +24,7 @@ COLUMNS = ["task1", "task2", "x1", "x2", "x3", "colour"]
 )
 def test_the_model_is_the_one_in_memory(make, table, target, weight, weighting):
     lazy = dd.from_pandas(table, npartitions=7)
-    lazy, table = (each[(each.index < 170) | (each.index > 350)] for each in (lazy, table))  # one is empty
+    lazy, table = (each[~each["row"].between(170, 350)] for each in (lazy, table))  # a partition is empty
     in_memory, on_dask = (
         make(weighting=weighting).fit(each[COLUMNS], each[target], weight and each[weight])
         for each in (table, lazy)

@@ -26,6 +26,7 @@ _CURVATURES: dict[str, Callable[[Any, float], float]] = {
     "hinge": lambda loss, sigma: sigma**2 / 2,
 }
 _LEAST_DEVIATION = 0.1  # of the residuals, as a share of the target's: an exact fit has no usable curvature
+_MOST_LOG_ODDS = 5.0  # the prior deviation of a block's part of z, however separable the classes look
 
 
 def estimate_effects(
@@ -38,8 +39,11 @@ def estimate_effects(
     least = _LEAST_DEVIATION * robust_location_and_scale(rows.y, rows.weights)[1] or 1.0
     curvature = _CURVATURES[loss.name](loss, max(math.sqrt(estimate.noise), least))
     effects, variances = [], dict.fromkeys((block.name(task_names) for block in blocks), 0.0)
-    for block, ridge, variance in zip(blocks, estimate.ridges, estimate.variances, strict=True):
-        effects.append(block.effect(ridge * curvature / rows.weights.sum(), rows.x.shape[1]))
+    ridges = estimate.ridges * curvature
+    if loss.binary:
+        ridges = np.maximum(ridges, model.mean_squares / _MOST_LOG_ODDS**2)
+    for block, ridge, variance in zip(blocks, ridges, estimate.variances, strict=True):
+        effects.append(block.effect(ridge / rows.weights.sum(), rows.x.shape[1]))
         variances[block.name(task_names)] += float(variance)
     return tuple(effects), variances | {"noise": float(estimate.noise)}
 
