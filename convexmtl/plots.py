@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from convexmtl import fast
 from convexmtl.core.solution import Solution
+from convexmtl.report.summary import observed_tasks
 
 BLUE, ORANGE, GREY = "#0072b2", "#f3c27a", "#666666"
 _COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
@@ -104,11 +105,9 @@ def factors(model: Any) -> Figure:
 
 def task_grid(model: Any) -> Figure:
     """Which tasks had rows, and which are imputed. The longest mode runs across, and the others down."""
-    counts, levels = model.task_counts_, model.levels_
+    levels, (tasks, counts) = model.levels_, observed_tasks(model)
     across, *down = sorted(levels, key=lambda name: -len(levels[name]))
-    codes = {
-        name: levels[name].get_indexer(counts.index.get_level_values(k)) for k, name in enumerate(levels)
-    }
+    codes = dict(zip(levels, tasks.T, strict=True))
     down_shape = [len(levels[name]) for name in down] or [1]
     row = np.ravel_multi_index([codes[name] for name in down] or [codes[across] * 0], down_shape)
     shape = (math.prod(down_shape), len(levels[across]))

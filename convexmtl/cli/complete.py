@@ -15,6 +15,7 @@ from convexmtl.files.tables import Table, listed
 def run(args: Namespace) -> int:
     check_table_output(args, [args.table])
     table = read_table(args.table, table_format(args))
+    table.warn_of_totals()
     numbers = _numbers(table, [table.find(name) for name in args.labels])
     holes = numbers.isna()
     filled = complete(numbers, random_state=args.seed)

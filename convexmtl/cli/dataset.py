@@ -28,6 +28,7 @@ class Dataset:
     targets: pd.DataFrame
     tasks: list[str]
     features: list[str]  # of the main table
+    dates: list[str]  # the features that count in seconds
     sides: side_tables.Sides
     columns_left_out: dict[str, str]  # with the reason
     n_rows: int
@@ -46,6 +47,7 @@ class Dataset:
 def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = None) -> Dataset:
     progress.report(f"reading {args.table}")
     table = table or read_table(args.table, table_format(args))
+    table.warn_of_totals()
     tasks, targets = [table.find(name) for name in args.tasks], [table.find(name) for name in args.target]
     if repeated := [name for name, count in Counter(tasks + targets).items() if count > 1]:
         raise ValueError(f"column {repeated[0]!r} is named twice among --tasks and --target")
@@ -70,7 +72,9 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
         side_tables.check_covered(labels[column][kept], frame, files[column].path, required=True)
     rows = pd.concat([labels, features.drop(columns=labels.columns, errors="ignore")], axis=1)
     names, n_rows = list(features.columns), int(kept.sum())
-    return Dataset(rows[kept], y[kept], tasks, names, frames, choice.left_out, n_rows, rows_left_out)
+    return Dataset(
+        rows[kept], y[kept], tasks, names, choice.dates, frames, choice.left_out, n_rows, rows_left_out
+    )
 
 
 class _Choice:
@@ -83,6 +87,7 @@ class _Choice:
         self._drop = self._find(args.drop, "--drop")
         self._categorical = self._find(args.categorical, "--categorical")
         self.left_out: dict[str, str] = {}
+        self.dates: list[str] = []
         for role, names in roles.items():
             if clash := [name for name in names if name in self._only | self._drop]:
                 raise ValueError(f"column {clash[0]!r} is {role}, so it cannot be in --features or --drop")
@@ -120,6 +125,7 @@ class _Choice:
                 features[title] = _labels(column)
             elif column.is_quantity():
                 features[title] = _quantity(column)
+                self.dates += [title] * column.holds_dates()
             elif side_of and not asked and _nearly_unique(column.labels()):
                 self.left_out[title] = "nearly every row differs"
             else:

@@ -22,6 +22,10 @@ def check_options(args: Namespace) -> None:
         raise ValueError(
             f"--{foreign[0].removeprefix('n_')} belongs to the multilinear model, not to --model gp"
         )
+    if args.kernel in ("side", "product") and not args.side:
+        raise ValueError(f"--kernel {args.kernel} needs --side")
+    if args.kernel == "self_measuring" and args.side:
+        raise ValueError("--kernel self_measuring uses no --side: product and auto use both")
     if len(args.tasks) != 2 or len(args.target) != 1:
         raise ValueError("--model gp takes exactly two --tasks and one --target")
 

@@ -34,8 +34,12 @@ def run(args: Namespace) -> int:
     page = render_report(model, holdout, summary, title) if args.report else None
     if args.out:
         sides = data.sides if tensor_fits(model) else {}  # a GP keeps its own
-        notes = {key: side_tables.to_notes(side) for key, side in sides.items()}
-        save_model(args.out, model, {"missing": table_format(args).missing, "sides": notes})
+        notes = {
+            "missing": table_format(args).missing,
+            "dates": data.dates,
+            "sides": {key: side_tables.to_notes(side) for key, side in sides.items()},
+        }
+        save_model(args.out, model, notes)
     if page:
         with atomic_write(args.report) as file:
             file.write(page)
@@ -70,14 +74,16 @@ def _fit_lazily(args: Namespace, share: float | None) -> tuple[Any, Dataset, Hol
 
 def _describe(data: Dataset, model: Any) -> Summary:
     """Which rows and columns were used, and as what."""
-    kinds = model.encoder_.kinds if tensor_fits(model) else {}
-    ignored = [name for name, kind in kinds.items() if kind == "ignored"]
+    tables = [model.encoder_.kinds] if tensor_fits(model) else model.side_columns_.values()
+    ignored = [name for kinds in tables for name, kind in kinds.items() if kind == "ignored"]
     used = data.joined().drop(columns=[*data.tasks, *ignored])
     columns = {
         "numbers": list(used.select_dtypes("number")),
         "categories": list(used.select_dtypes("category")),
         "left_out": data.columns_left_out | dict.fromkeys(ignored, "empty, constant or never repeated"),
     }
+    if len(used) == data.n_rows:  # of a folder, only the first partition is at hand
+        columns["missing_cells"] = {name: int(count) for name, count in used.isna().sum().items() if count}
     return {
         "rows": data.n_rows,
         "rows_left_out": data.rows_left_out,

@@ -1,5 +1,6 @@
 """convexmtl predict: the input table, row for row and cell for cell, with predictions added."""
 
+import warnings
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from convexmtl import progress
 from convexmtl.cli import sides as side_tables
 from convexmtl.cli.paths import check_table_output, deliver, table_format
 from convexmtl.cli.recipe import Recipe
+from convexmtl.columns.features import Category
 from convexmtl.files.models import ModelFile, read_model
 from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table
@@ -43,10 +45,23 @@ def with_predictions(saved: ModelFile, table: Table, *, std: bool) -> Table:
     X = recipe.apply(table)
     for key, side in recipe.sides.items():
         side_tables.check_covered(table.column(key).labels(), side, "the model's side table", required=False)
+    for feature in saved.model.encoder_.columns if tensor_fits(saved.model) else ():
+        if isinstance(feature, Category) and not any(feature.name in side for side in recipe.sides.values()):
+            _check_known(X[feature.name].dropna(), feature, table)
     added = pd.DataFrame(_predictions(saved.model, X, std=std), index=table.cells.index)
     while added.columns.isin(table.names).any():  # the input's own columns are never overwritten
         added = added.add_prefix("new_")
     return replace(table, cells=table.cells.join(added), header=(*table.header, *added.columns))
+
+
+def _check_known(labels: pd.Series, feature: Category, table: Table) -> None:
+    """The estimator takes a new category in silence, but in a table that was typed it may be a slip."""
+    if len(unknown := labels[feature.read(labels) < 0]):
+        warnings.warn(
+            f"{table.path}, row {unknown.index[0]}: column {feature.name!r} has {unknown.iloc[0]!r}, which "
+            f"was absent or rare in the fit; {len(unknown):,} such row(s) count as no known category",
+            stacklevel=2,
+        )
 
 
 def _predictions(model: Any, X: pd.DataFrame, *, std: bool) -> dict[str, Any]:

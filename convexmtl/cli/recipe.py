@@ -19,6 +19,7 @@ class Recipe:
 
     kinds: dict[Hashable, str]
     sides: side_tables.Sides
+    dates: list[str] | None = None  # the numbers that were dates, if that is known
 
     @classmethod
     def of(cls, saved: ModelFile) -> Self:
@@ -27,7 +28,8 @@ class Recipe:
         if not tensor_fits(saved.model):
             return cls(dict.fromkeys(saved.model.levels_, "category"), sides)
         columns = getattr(saved.model, "feature_names_in_", range(saved.model.n_features_in_))
-        return cls({name: saved.model.encoder_.kinds.get(name, "category") for name in columns}, sides)
+        kinds = saved.model.encoder_.kinds
+        return cls({name: kinds.get(name, "category") for name in columns}, sides, saved.notes.get("dates"))
 
     def apply(self, table: Table) -> pd.DataFrame:
         keys = pd.DataFrame({key: table.column(key).labels() for key in self.sides}, index=table.cells.index)
@@ -41,4 +43,12 @@ class Recipe:
         # A model that was fitted on an array knows its columns by position.
         by_position = isinstance(name, int) and len(table.names) == len(self.kinds)
         column = table.column(table.names[list(self.kinds).index(name)] if by_position else str(name))
-        return column.quantities() if self.kinds[name] == "number" else column.labels()
+        if self.kinds[name] == "category":
+            return column.labels()
+        values = column.quantities()
+        if self.dates is not None and values.count() and column.holds_dates() != (name in self.dates):
+            found, fitted = ("numbers", "dates") if name in self.dates else ("dates", "numbers")
+            raise ValueError(
+                f"{table.path}: column {name!r} holds {found}, but the model was fitted on {fitted}"
+            )
+        return values

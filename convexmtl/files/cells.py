@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from convexmtl.core.arrays import Floats
+from convexmtl.files.dates import date_readings
 from convexmtl.files.formats import TableFormat
 
 _NUMBER = r"[-+−]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _ZERO_PADDED = r"0[0-9]+"
-_DRESSED_NUMBER = r"[-+−<>~(]?[$€£¥]? ?-?[0-9]+(?:[.,'’   ][0-9]+)*\)?(?: ?[%$€£°]| [A-Za-z°µ/]{1,3})?"
+_GROUPING = "[.,'’ \u00a0\u2009\u202f]"
+_DRESSED_NUMBER = (
+    rf"[-+−<>~(]?[$€£¥]? ?-?[0-9]+(?:{_GROUPING}[0-9]+)*\)?(?:{_GROUPING}?[%$€£°]| [A-Za-z°µ/]{{1,3}})?"
+)
 _TRUE = "true|True|TRUE"
 _TRUTH = f"{_TRUE}|false|False|FALSE"
-_DATES = {
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9][0-9:.+Z-]*)?": "ISO8601",
-    r"[0-9]{1,2}-[A-Za-z]{3}-[0-9]{4}": "%d-%b-%Y",
-}
 _NOT_A_NUMBER = ["NA", "NaN", "nan"]  # as R, MATLAB and NumPy write a hole among numbers; labels elsewhere
 
 
@@ -52,17 +53,24 @@ class Column:
 
     def quantities(self, remedy: str = "") -> pd.Series:
         """Like `numbers`, but a column of dates counts in seconds, and one of truth values in 0 and 1."""
-        if self._dates_or_truths is None:
+        if not self._readings:
             return self.numbers(remedy)
-        self._refuse(
-            (self._is_filled & np.isnan(self._dates_or_truths))[self._codes], remedy, "like the rest"
-        )
-        return self._by_row(self._dates_or_truths[self._codes])
+        values, *others = self._readings
+        if others:
+            unclear = self._locate((self._is_filled & (values != others[0]))[self._codes])
+            raise ValueError(
+                f"{unclear}, whose day and month could be swapped: save dates as 2024-12-31{remedy}"
+            )
+        self._refuse((self._is_filled & np.isnan(values))[self._codes], remedy, "a date like the rest")
+        return self._by_row(values[self._codes])
 
     def is_quantity(self) -> bool:
         if isinstance(self.cells.dtype, pd.CategoricalDtype):
             return False
-        return self._dates_or_truths is not None or self.is_numeric()
+        return bool(self._readings) or self.is_numeric()
+
+    def holds_dates(self) -> bool:
+        return bool(self._readings) and not self._matches(_TRUTH).any()
 
     def is_numeric(self) -> bool:
         """Whether at least half of the cells, or of the distinct cells, are meant as numbers.
@@ -133,22 +141,18 @@ class Column:
         return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
 
     @cached_property
-    def _dates_or_truths(self) -> NDArray[np.float64] | None:
-        """The value of each distinct cell, if most are dates that can be read one way only, or all truths."""
-        if self._is_typed or not self._is_filled.any():
-            return None
+    def _readings(self) -> list[Floats]:
+        """The ways to read the distinct cells as truth values or dates."""
+        if self._is_typed or (self._is_number >= self._is_filled).all():
+            return []
         if (self._matches(_TRUTH) == self._is_filled).all():
-            return np.where(self._is_filled, self._matches(_TRUE), np.nan)
-        for pattern, layout in _DATES.items():
-            if (dated := self._matches(pattern)).sum() > self._is_filled.sum() / 2:
-                dates = pd.to_datetime(self._text.where(dated), format=layout, errors="coerce", utc=True)
-                return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.float64)
-        return None
+            return [np.where(self._is_filled, self._matches(_TRUE), np.nan)]
+        return date_readings(self._text.where(self._is_filled))
 
     def _matches(self, pattern: str) -> NDArray[np.bool_]:
         return self._text.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
 
-    def _by_row(self, values: pd.Categorical | NDArray[np.float64]) -> pd.Series:
+    def _by_row(self, values: pd.Categorical | Floats) -> pd.Series:
         return pd.Series(values, index=self.cells.index, name=self.cells.name)
 
     def _locate(self, marked: NDArray[np.bool_]) -> str:

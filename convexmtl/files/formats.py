@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
+UNREADABLE = (".xls", ".ods", ".numbers", ".npz", ".mat", ".json", ".gz", ".zip")
 MORE_NAMES = "..."  # as the last of `names`: number the remaining columns
 
 

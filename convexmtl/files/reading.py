@@ -14,12 +14,8 @@ from convexmtl.core.arrays import Ints
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.cells import number_pattern
 from convexmtl.files.delimited import read_delimited
-from convexmtl.files.formats import MORE_NAMES, TableFormat
+from convexmtl.files.formats import MORE_NAMES, PARQUET, UNREADABLE, WORKBOOKS, TableFormat
 from convexmtl.files.tables import Table, listed, matching_names
-
-WORKBOOKS = (".xlsx", ".xlsm")
-PARQUET = (".parquet", ".pq")
-UNREADABLE = (".xls", ".ods", ".numbers", ".npz", ".mat", ".json", ".gz", ".zip")
 
 
 def read_table(path: FilePath, format: TableFormat | None = None) -> Table:

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from convexmtl.files.cells import Column, number_pattern
-from convexmtl.files.formats import TableFormat
+from convexmtl.files.formats import WORKBOOKS, TableFormat
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,9 @@ class Table:
         if matches:
             raise ValueError(f"{self.path}: {name!r} could be any of the columns {listed(matches)}")
         message = f"{self.path} has no column {name!r}: {suggestion(name, self.names)}"
-        if len(self.names) == 1:
+        if self.path.suffix.lower() in WORKBOOKS and self.format.sheet is None:
+            message += f"; for a sheet other than the first, pass {self.format.flag('sheet', 'NAME')}"
+        elif len(self.names) == 1:
             message += f"; if cells are split by another sign, pass {self.format.flag('sep', 'SIGN')}"
         elif self.format.names is None and any(re.fullmatch(number_pattern("."), n) for n in self.names):
             message += f"; if the file has no header, pass {self.format.flag('names', 'A,B,C')}"
@@ -45,6 +48,16 @@ class Table:
 
     def column(self, name: str) -> Column:
         return Column(self.cells[self.find(name)], self.path, self.format)
+
+    def warn_of_totals(self) -> None:
+        """A row of totals below the data would be learned from like any other."""
+        first = self.cells.iloc[:, 0].astype("string").str.strip()
+        totals = first.str.fullmatch("(grand )?(totals?|sum|average|mean):?", case=False, na=False)
+        if totals.iloc[-1] and totals.sum() == 1:
+            message = (
+                f"row {first.index[-1]} starts with {first.iloc[-1]!r}: remove it if it sums up the others"
+            )
+            warnings.warn(f"{self.path}, {message}", stacklevel=2)
 
 
 def matching_names(name: str, names: Sequence[str]) -> list[str]:

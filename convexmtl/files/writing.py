@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexmtl.core.errors import TooLargeError
 from convexmtl.files.atomic import atomic_write, check_writable
-from convexmtl.files.reading import PARQUET, UNREADABLE
+from convexmtl.files.formats import PARQUET, UNREADABLE
 from convexmtl.files.tables import Table
 
 _SHEET_SHAPE = (1_048_575, 16_384)  # below the header

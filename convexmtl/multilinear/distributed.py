@@ -68,11 +68,10 @@ def prepare(settings: Settings, table: Any, y: Any, sample_weight: Any, groups: 
 
     _check(settings, table, y, sample_weight, groups)
     tasks = [] if settings.tasks is None else find_columns(table, settings.tasks, "tasks")
-    weights = [None] * table.npartitions if sample_weight is None else sample_weight.to_delayed()
-    partitions = list(zip(table.to_delayed(), y.to_delayed(), weights, strict=True))
+    partitions = _side_by_side(table, y, sample_weight)
 
     progress.report("surveying the table")
-    survey = _merge([delayed(_survey)(tasks, *each) for each in partitions], partial(reduce, add))
+    survey = _merge([delayed(_survey)(tasks, each) for each in partitions], partial(reduce, add))
     if not survey.n_rows:
         raise ValueError("no row has both a target and a positive weight")
     layout = Layout(
@@ -89,7 +88,7 @@ def prepare(settings: Settings, table: Any, y: Any, sample_weight: Any, groups: 
     job = delayed(partial(_reduce, layout, unit, settings.cv, settings.seed))
     starts = np.cumsum([0, *survey.sizes]).tolist()
     reduced = [
-        job(start, *each) for start, size, each in zip(starts, survey.sizes, partitions, strict=False) if size
+        job(start, each) for start, size, each in zip(starts, survey.sizes, partitions, strict=False) if size
     ]
     return Training.of(layout, _merge(reduced, _join), None, settings.weighting)
 
@@ -122,6 +121,12 @@ def _check(settings: Settings, table: Any, y: Any, sample_weight: Any, groups: A
             raise ValueError(f"{name} must be a Dask Series with the partitions of X, as in table[name]")
 
 
+def _side_by_side(table: Any, y: Any, sample_weight: Any) -> Any:
+    """Each partition's (X, y, sample_weight), delayed. Taken apart, each would read the source for itself."""
+    options = {"meta": table._meta, "enforce_metadata": False, "align_dataframes": False}
+    return table.map_partitions(lambda *parts: parts, y, sample_weight, **options).to_delayed()
+
+
 def _merge(parts: list[Any], join: Callable[[list[Any]], Any]) -> Any:
     """Compute the `parts` and join neighbours in a fixed tree, so the answer never depends on timing."""
     from dask.delayed import delayed
@@ -141,7 +146,7 @@ def _read(frame: pd.DataFrame, y: Any, sample_weight: Any) -> tuple[pd.DataFrame
     return frame if used.all() else frame.iloc[used], targets[used], weights[used]
 
 
-def _survey(tasks: list[Hashable], *partition: Any) -> Survey:
+def _survey(tasks: list[Hashable], partition: Any) -> Survey:
     frame, targets, weights = _read(*partition)
     observed = ~np.isnan(targets)
     entries = weights * observed.sum(axis=1)
@@ -157,7 +162,7 @@ def _survey(tasks: list[Hashable], *partition: Any) -> Survey:
     )
 
 
-def _reduce(layout: Layout, unit: float, n_folds: int, seed: int, start: int, *partition: Any) -> Rows:
+def _reduce(layout: Layout, unit: float, n_folds: int, seed: int, start: int, partition: Any) -> Rows:
     frame, targets, weights = _read(*partition)
     source = np.nonzero(~np.isnan(targets))[0]
     folds = deal(start + np.arange(len(source)), n_folds, seed)

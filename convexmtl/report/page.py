@@ -121,7 +121,7 @@ def _pictures(model: Any, holdout: Holdout | None) -> Iterator[str]:
     elif holdout is not None:
         figure = plots.predicted_against_observed(holdout.observed, holdout.predicted)
         yield _figure(figure, "Predicted against observed, on the held-out rows. The dotted line is perfect.")
-    yield _figure(plots.task_grid(next(iter(fits.values()), model)), "The task grid: observed and imputed.")
+    yield _figure(plots.task_grid(model), "The task grid: observed and imputed.")
     for label, fit in list(fits.items())[:_MAX_FITS]:
         yield f"<h2>The tensor{f' of class {escape(label)}' if label else ''}</h2>"
         if any(fit.solution_.ranks):

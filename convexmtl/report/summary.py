@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
+from convexmtl.core.arrays import Ints
 from convexmtl.report.holdout import Holdout
 
 Summary = dict[str, Any]
+_MAX_TERMS = 8  # of a GP's kernel
 
 
 def summarise(model: Any, holdout: Holdout | None = None) -> Summary:
@@ -13,14 +17,13 @@ def summarise(model: Any, holdout: Holdout | None = None) -> Summary:
     if hasattr(model, "classes_"):
         summary["classes"] = [str(label) for label in model.classes_]
     fits = tensor_fits(model)
-    first = next(iter(fits.values()), model)
-    summary["rows"] = int(first.task_counts_.sum())
-    summary["tasks"] = {str(name): len(levels) for name, levels in first.levels_.items()}
-    summary["observed_tasks"] = len(first.task_counts_)
+    summary["rows"] = model.n_rows_
+    summary["tasks"] = {str(name): len(levels) for name, levels in model.levels_.items()}
+    summary["observed_tasks"] = len(observed_tasks(model)[1])
     if not fits:
         summary |= _gp_facts(model)
     elif len(fits) == 1:
-        summary |= _tensor_facts(first)
+        summary |= _tensor_facts(model)
     else:
         summary["per_class"] = {label: _tensor_facts(fit) for label, fit in fits.items()}
     if holdout is not None:
@@ -35,6 +38,16 @@ def tensor_fits(model: Any) -> dict[str, Any]:
     if hasattr(model, "estimators_"):
         return dict(zip(map(str, model.classes_), model.estimators_, strict=True))
     return {}
+
+
+def observed_tasks(model: Any) -> tuple[Ints, Ints]:
+    """The tasks that have rows, as (tasks, modes) positions in `levels_`; and how many rows each has."""
+    if fits := tensor_fits(model):
+        counts = next(iter(fits.values())).task_counts_
+        levels = enumerate(model.levels_.values())
+        codes = [labels.get_indexer(counts.index.get_level_values(k)) for k, labels in levels]
+        return np.column_stack(codes), counts.to_numpy()
+    return np.unique(np.column_stack([model.problem_.rows, model.problem_.cols]), axis=0, return_counts=True)
 
 
 def _tensor_facts(fit: Any) -> Summary:
@@ -55,4 +68,18 @@ def _tensor_facts(fit: Any) -> Summary:
 
 
 def _gp_facts(model: Any) -> Summary:
-    raise NotImplementedError
+    first, second = model.tasks_
+    terms = [
+        (f"{first} {row_kernel} × {second} {column_kernel}", float(variance))
+        for row_kernel, column_kernel, variance in model.terms_.itertuples(index=False)
+    ]
+    variances = dict(terms[:_MAX_TERMS])
+    if rest := terms[_MAX_TERMS:]:
+        variances[f"{len(rest)} smaller terms"] = sum(variance for _, variance in rest)
+    return {
+        "kernel": model.kernel,
+        "noise": float(model.noise_),
+        "variances": variances | {"noise": float(model.noise_)},
+        "residual": float(model.posterior_.residual),
+        "converged": bool(model.posterior_.converged),
+    }

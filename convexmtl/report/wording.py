@@ -39,6 +39,8 @@ def data_rows(summary: Summary) -> Rows:
     for kind in ("numbers", "categories"):
         if columns.get(kind):
             yield kind.capitalize(), _names(columns[kind])
+    if missing := columns.get("missing_cells"):
+        yield "Empty cells", _names(f"{count:,} in {name}" for name, count in missing.items())
     left_out_columns = columns.get("left_out", {})
     for reason in dict.fromkeys(left_out_columns.values()):
         yield "Left out", f"{_names(n for n, why in left_out_columns.items() if why == reason)} ({reason})"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import convexmtl
-from convexmtl import MultilinearClassifier, MultilinearRegressor
+from convexmtl import MultilinearClassifier, MultilinearRegressor, MultitaskGP
 
 TASKS = ["shop", "season"]
 QUICK = {"norm": "scaled_latent", "alpha": 0.01}
@@ -21,7 +21,12 @@ def in_python(frame, target="sold", estimator=MultilinearRegressor):
 def test_fit_and_predict_give_what_python_gives(run, sales):
     summary = run(f"{FIT} --json").json
     assert summary["tasks"] == {"shop": 6, "season": 3}
-    assert summary["columns"] == {"numbers": ["price"], "categories": ["offer"], "left_out": {}}
+    assert summary["columns"] == {
+        "numbers": ["price"],
+        "categories": ["offer"],
+        "left_out": {},
+        "missing_cells": {},
+    }
     assert summary["gap"] <= 1e-6
     result = run("predict model.npz sales.csv")
     np.testing.assert_allclose(result.table["prediction"], in_python(sales), atol=1e-9)
@@ -78,7 +83,7 @@ def test_an_odd_cell_is_named_and_each_remedy_works(run, sales):
     message = run(FIT).refusal()
     assert all(part in message for part in ["row 5", "'price'", "--missing '?'", "--categorical price"])
     assert run(f"{FIT} --drop price --json").json["columns"]["left_out"] == {"price": "as asked"}
-    assert run(f"{FIT} --missing ? --json").json["columns"]["numbers"] == ["price"]
+    assert run(f"{FIT} --missing ? --json").json["columns"]["missing_cells"] == {"price": 1}
     sales.loc[3, "price"] = np.nan
     predicted = run("predict model.npz sales.csv").table  # the model remembers what a missing cell looks like
     np.testing.assert_allclose(predicted["prediction"], in_python(sales), atol=1e-9)
@@ -97,6 +102,7 @@ def test_kinds_of_columns(run, sales):
         "numbers": ["price", "day", "rain"],
         "categories": ["offer", "aisle", "code"],
         "left_out": {"column1": "no name", "receipt": "empty, constant or never repeated"},
+        "missing_cells": {},
     }
     assert run(f"{FIT} --features offer --json").json["columns"]["numbers"] == []
 
@@ -129,10 +135,27 @@ def test_unseen_labels_warn_once_and_old_predictions_are_kept(run, sales):
     assert "column 'shop' has 1 unseen label(s) in 3 row(s)" in result.err
 
 
+def test_a_new_table_that_is_typed_otherwise_is_never_misread_in_silence(run, sales):
+    sales.assign(day=pd.date_range("2024-01-01", periods=300)).to_csv("sales.csv", index=False)
+    run(FIT)
+    sales.head(2).assign(day="2024-05-01", offer=["no", "Yes"]).to_csv("new.csv", index=False)
+    assert "row 3: column 'offer' has 'Yes'" in run("predict model.npz new.csv").err
+    sales.head(2).assign(day=45413).to_csv("new.csv", index=False)
+    assert (
+        "'day' holds numbers, but the model was fitted on dates" in run("predict model.npz new.csv").refusal()
+    )
+
+
 def test_labels_that_differ_by_case_alone_are_pointed_out(run, sales):
     sales.loc[0, "season"] = "WINTER"
     sales.to_csv("sales.csv", index=False)
     assert "both 'WINTER' (row 2) and 'winter'" in run(FIT).err
+
+
+def test_a_row_of_totals_is_pointed_out(run, sales):
+    sales.loc[300] = ["Total", "all", 0.0, None, sales["sold"].sum()]
+    sales.to_csv("sales.csv", index=False)
+    assert "row 302 starts with 'Total'" in run(FIT).err
 
 
 def test_several_targets_are_one_more_mode(run, sales):
@@ -174,6 +197,7 @@ def test_a_side_table_is_joined_and_saved(run, sales):
         "numbers": ["price"],
         "categories": ["offer"],
         "left_out": {"title": "nearly every row differs"},
+        "missing_cells": {},
     }
     Path("products.txt").unlink()
     joined = rows.assign(price=rows["product"] / 10).drop(columns="product")
@@ -191,9 +215,7 @@ def test_a_gp_with_a_side_table(run, sales):
     assert list(summary["columns"]["left_out"]) == ["price", "offer"]
     new = pd.DataFrame({"shop": ["007", "cold"], "season": "winter"})
     new.to_csv("new.csv", index=False)
-    gp = convexmtl.MultitaskGP(tasks=TASKS, side={"shop": shops.set_index("shop")}).fit(
-        sales[TASKS], sales["sold"]
-    )
+    gp = MultitaskGP(tasks=TASKS, side={"shop": shops.set_index("shop")}).fit(sales[TASKS], sales["sold"])
     table = run("predict gp.npz new.csv --std").table
     np.testing.assert_allclose(table[["prediction", "prediction_std"]].T, gp.predict(new, return_std=True))
 

@@ -120,6 +120,7 @@ def test_a_side_table_is_told_its_own_options(read):
         ("? ? ? ? ? 1 2", True),
         ("NA NA NA 1", True),
         ("12% 15% 20%", True),
+        ("1\u00a0200,5 3\u202f400,5 12,5", True),
         ("1 2 3 40 007", True),
         ("007 010 123", False),
         ("02139 90210 10001", False),
@@ -129,7 +130,31 @@ def test_a_side_table_is_told_its_own_options(read):
     ],
 )
 def test_a_few_odd_cells_do_not_change_the_kind_of_a_column(read, cells, numeric):
-    assert read("x\n" + cells.replace(" ", "\n")).column("x").is_numeric() is numeric
+    assert read("x\n" + cells.replace(" ", "\n"), sep=";").column("x").is_numeric() is numeric
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["%Y-%m-%d", "%Y-%m-%dT%H:%MZ", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", "%B %d, %Y"],
+)
+def test_dates_count_in_seconds(read, layout):
+    days = [datetime(1970, 1, 2).strftime(layout), "NA", datetime(1970, 2, 13).strftime(layout)]
+    column = read("\n".join(["day", *days]), sep=";").column("day")
+    assert column.is_quantity()
+    np.testing.assert_array_equal(column.quantities(), [86400, np.nan, 43 * 86400])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("01/01/2024 01/02/2024", "row 3: .*day and month could be swapped"),
+        ("2024-01-01 2024-01-02 soon", "row 4: .*not a date"),
+        ("1.5 2024-01-02 3", "row 3: .*not a finite number"),
+    ],
+)
+def test_unclear_dates_are_never_guessed(read, cells, message):
+    with pytest.raises(ValueError, match=message):
+        read("x\n" + cells.replace(" ", "\n")).column("x").quantities()
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import balanced_accuracy_score, mean_squared_error, r2_score
 
-import convexmtl
-from convexmtl import MultilinearClassifier, MultilinearRegressor, datasets, load, plots
+from convexmtl import MultilinearClassifier, MultilinearRegressor, MultitaskGP, datasets, load, plots
 from convexmtl.report import hold_out, write_report
 
 TASKS = ["<b>shop</b>", "$season^$"]
@@ -97,7 +96,7 @@ def test_a_page_for_three_classes(data, tmp_path):
 
 def test_a_page_for_a_gp(data, tmp_path):
     X, y = data
-    gp = convexmtl.MultitaskGP(tasks=TASKS).fit(X[TASKS], y)
+    gp = MultitaskGP(tasks=TASKS).fit(X[TASKS], y)
     write_report(tmp_path / "page.html", gp, hold_out(gp, X, y))
     page = Page(tmp_path / "page.html")
     assert "Gaussian process" in page.text
