@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import UnseenLabelWarning, as_frame
-from convexmtl.columns.frames import as_numbers, has_names, is_polars
+from convexmtl.columns.frames import as_numbers, is_polars
 from convexmtl.core.arrays import Floats, as_floats
 from convexmtl.multilinear.regressor import MultilinearRegressor
 from convexmtl.multilinear.units import Units
@@ -25,12 +25,14 @@ def complete(table: Table, **options: Any) -> Table:
     the `MultilinearRegressor` that is tuned on held-out entries; its modes are "mode:0", "mode:1", ….
     """
     given: Any = table
-    if has_names(given):
+    if isinstance(given, pd.DataFrame) or is_polars(given):
         return _complete_frame(given, options)  # type: ignore[no-any-return]
     filled = _fill(as_floats(given, "the array", allow_nan=True), options)
     if isinstance(given, pd.Series):
         return given.where(given.notna(), filled)  # type: ignore[return-value]
-    return filled.astype(given.dtype) if isinstance(given, np.ndarray) else filled  # type: ignore[return-value]
+    if isinstance(given, np.ndarray) and (given.dtype.kind == "f" or not np.ma.is_masked(given)):
+        filled = filled.astype(given.dtype)
+    return filled  # type: ignore[return-value]
 
 
 def _complete_frame(table: Any, options: dict[str, Any]) -> Any:

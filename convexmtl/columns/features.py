@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from convexmtl.columns.frames import as_numbers
 from convexmtl.columns.labels import Levels
@@ -50,7 +51,9 @@ class Number:
     def indicators(self) -> list[bool]:
         return [self.two_valued, True][: len(self.centres)]
 
-    def read(self, column: "pd.Series[Any]") -> Floats:
+    def read(self, column: "pd.Series[Any]") -> NDArray[Any]:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
+            return column.to_numpy()  # always finite, and cheaper to convert a block at a time
         return as_numbers(column, f"column {self.name!r}")
 
     def write(self, values: Any, out: Floats) -> None:

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy.sparse import issparse
 
 from convexmtl.columns.labels import label_key
 from convexmtl.core.arrays import Floats
+
+DATES = ("date", "datetime")  # what pandas calls a column of such objects
 
 
 def is_polars(table: object) -> bool:
@@ -22,7 +25,8 @@ def is_dask(table: object) -> bool:
 
 
 def has_names(table: object) -> bool:
-    return isinstance(table, pd.DataFrame) or is_polars(table)
+    structured = isinstance(table, np.ndarray) and table.dtype.names is not None
+    return structured or isinstance(table, pd.DataFrame) or is_polars(table)
 
 
 def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
@@ -30,7 +34,9 @@ def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         frame = table
     elif is_polars(table) and hasattr(table, "get_columns"):
-        frame = pd.DataFrame({column.name: _from_polars(column) for column in table.get_columns()})
+        frame = pd.DataFrame(
+            {column.name: _from_polars(column) for column in table.get_columns()}, copy=False
+        )
     else:
         frame = _from_array(table, name)
     if frame.columns.has_duplicates:
@@ -87,6 +93,8 @@ def as_numbers(column: "pd.Series[Any]", name: str) -> Floats:
     """The column as floats, with NaN for missing values. Dates and durations count in seconds."""
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds it")
+    if column.dtype == object and infer_dtype(column) in DATES:
+        column = pd.to_datetime(column, utc=True)
     if column.dtype.kind == "M":
         column = column - pd.Timestamp(0, tz=column.dt.tz)
     if column.dtype.kind == "m":
@@ -125,8 +133,8 @@ def _from_array(table: Any, name: str) -> pd.DataFrame:
         )
     if isinstance(table, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(table), np.nan, array)
-    frame = pd.DataFrame(array, copy=False)
-    return frame.apply(_restore_numbers) if array.dtype.kind == "U" else frame.infer_objects()
+    frame = pd.DataFrame(array, dtype=object if array.dtype.hasobject else None, copy=False)
+    return frame.apply(_restore_numbers) if array.dtype.kind == "U" else frame
 
 
 def _restore_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":

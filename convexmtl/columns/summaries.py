@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from convexmtl.columns.frames import as_numbers
+from convexmtl.columns.frames import DATES, as_numbers
 from convexmtl.columns.labels import factorize, label_key
 from convexmtl.core.arrays import Floats
 
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex", "empty"}
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex", "empty", *DATES}
 
 
 @dataclass(frozen=True)

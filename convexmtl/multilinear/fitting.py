@@ -43,7 +43,7 @@ def fit(training: Training, settings: Settings) -> tuple[Fit, Problem]:
         effects, variances = estimate_effects(few, settings.loss, [str(name) for name in layout.task_labels])
     problem = rows.problem(settings.loss, settings.intercept, effects)
     whole = problem if few is rows else few.problem(settings.loss, settings.intercept, effects)
-    splits = splits_of(few.folds) if training.splits is None else training.splits
+    splits = splits_of(few.folds, few.counts) if training.splits is None else training.splits
     choice = choose(whole, few, splits, candidates, settings.form, settings.n_jobs)
     solution = _solve(problem, choice, settings)
     given, results = choice.candidate.given, choice.results

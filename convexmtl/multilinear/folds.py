@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from convexmtl.core.arrays import Ints
+from convexmtl.core.arrays import Floats, Ints
+
+ENOUGH_HELD_OUT = 30_000  # more rows than this would not change which alpha looks best
 
 Split = tuple[Ints, Ints]  # the rows to fit, and the rows to score
 
@@ -22,8 +24,11 @@ def deal(positions: Ints, n_folds: int, seed: int) -> Ints:
     return (positions + (state >> np.uint64(33)).astype(np.int64)) % n_folds
 
 
-def splits_of(folds: Ints) -> list[Split]:
-    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+def splits_of(folds: Ints, counts: Floats) -> list[Split]:
+    """One split per fold, until enough rows are held out. Each row stands for `counts` of the table's."""
+    sizes = np.bincount(folds, counts).round()
+    scored = np.flatnonzero((sizes > 0) & (sizes.cumsum() - sizes < ENOUGH_HELD_OUT))
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in scored]
 
 
 def splits_from(cv: Any, table: Any, y: Any, groups: Any, source: Ints, n_rows: int) -> list[Split]:

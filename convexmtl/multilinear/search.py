@@ -32,7 +32,7 @@ MAX_ITER = 1000
 STEP = 2**-0.5  # from one alpha to the next
 MAX_STEPS = 27  # down to 1e-4 of alpha_max
 CHANGE = 1e-3  # the least relative change in held-out loss that counts
-EXACT = 1e-6  # an objective, as a share of the variance of y, that leaves the tensor nothing to explain
+EXACT = 3e-6  # an objective, as a share of the variance of y, that leaves the tensor nothing to explain
 ZERO = Constraint(0.0)
 RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
@@ -194,7 +194,7 @@ def _results(paths: Sequence[Path], winner: Path | None) -> pd.DataFrame:
             str(path.candidate.given),
             alpha,
             mean,
-            math.sqrt(path.shares @ (losses - mean) ** 2 / max(len(losses) - 1, 1)),
+            math.sqrt(path.shares @ (losses - mean) ** 2 / (len(losses) - 1 or math.nan)),
             path is winner and step == path.best,
         )
         for path in paths

@@ -115,3 +115,10 @@ def test_progress_reaches_only_the_listening_context():
         other.join()
     progress.report("later")
     assert heard == [("work", 0, 2), ("work", 1, 2), ("work", 2, 2)]
+
+
+def test_dates_are_numbers_however_they_are_stored():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03"])
+    frame = pd.DataFrame({"stamp": days, "zoned": days.tz_localize("UTC"), "day": days.date})
+    expected = np.outer([-1, 0, 1], [1.5**0.5] * 3)
+    np.testing.assert_allclose(FeatureEncoder.fit(frame).transform(frame), expected, atol=1e-9)

@@ -56,3 +56,7 @@ def test_nothing_missing_and_nothing_observed():
     np.testing.assert_array_equal(complete(whole), whole, strict=True)
     with pytest.raises(ValueError, match="every value is missing"):
         complete(np.full((2, 2), np.nan))
+
+
+def test_masked_integers_are_not_rounded():
+    np.testing.assert_allclose(complete(np.ma.masked_equal([1, 0, 2], 0)), [1, 1.5, 2])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from convexmtl.multilinear.folds import deal
+from convexmtl.multilinear.folds import deal, splits_of
 from convexmtl.multilinear.mixed import equations
 from convexmtl.multilinear.mixed.blocks import Block, supported_blocks
 from convexmtl.multilinear.mixed.likelihood import MixedModel
@@ -104,3 +104,9 @@ def test_each_run_of_rows_is_dealt_to_every_fold(seed, n_folds):
     folds = deal(np.arange(200 * n_folds), n_folds, seed).reshape(200, n_folds)
     assert (np.sort(folds) == np.arange(n_folds)).all()
     assert len(set(folds[:, 0])) == n_folds
+
+
+@pytest.mark.parametrize(("rows_each", "n_splits"), [(1, 5), (1_000, 2), (5_000, 1)])
+def test_folds_are_scored_until_enough_rows_are_held_out(rows_each, n_splits):
+    splits = splits_of(deal(np.arange(100), 5, 0), np.full(100, rows_each))
+    assert [(len(kept), len(held_out)) for kept, held_out in splits] == [(80, 20)] * n_splits

@@ -155,8 +155,10 @@ def test_a_constant_target_is_predicted(make, draw, loss, n_rows):
 
 
 def test_one_row_a_task(make, draw):
-    table, y = draw(rows_per_task=1)
-    assert error(make(cv=5, norm="auto").fit(table, y), *draw(1)) < 1.05 * draw(1)[1].std()
+    table, new = draw(rows_per_task=1)[0], draw(1)[0]
+    noise = np.random.default_rng(0).normal(0, 0.1, 24)
+    model = make(cv=5, norm="auto").fit(table, table["task1"] + table["x2"] + noise)
+    assert error(model, new, new["task1"] + new["x2"]) < 0.15
 
 
 def test_noise_alone_gets_no_tensor(make, draw):

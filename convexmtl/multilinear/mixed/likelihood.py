@@ -42,7 +42,7 @@ class MixedModel:
         energies = [np.bincount(design.indices, design.data**2) for design in designs[1:]]
         self.mean_squares = np.array([energy.sum() / self.n_rows for energy in energies])
         # Between these a block goes from unpenalised to absent, and the equations stay well conditioned.
-        self.lowest = np.log([max(1e-7 * np.median(energy), 1e-11 * energy.max()) for energy in energies])
+        self.lowest = np.log([max(1e-6 * np.median(energy), 1e-11 * energy.max()) for energy in energies])
         self.highest = np.log([1e5 * energy.max() for energy in energies])
 
     def estimate(self, y: Floats, start: Estimate | None = None) -> Estimate:
