@@ -46,7 +46,10 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Step:
-    """One iteration. `error` shrinks in proportion to the gap; `propose` is valid until the next iteration."""
+    """One iteration. `error` falls in proportion to the gap, or is infinite if a certificate would be wasted.
+
+    `propose` is valid until the next iteration.
+    """
 
     error: float
     propose: Callable[[], Candidate]

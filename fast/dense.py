@@ -6,7 +6,6 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Norm, Overlapped, Ridge
-from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.admm import Admm
 from convexmtl.fast.certificate import Candidate, DualNorm, Step
@@ -33,11 +32,6 @@ def steps(rows: Rows, norm: Norm, form: Form, start: Start) -> Iterator[Step]:
         return Candidate(split.point(admm.reflection, admm.descent, fit.beta), fit.theta(), dual_norm)
 
     return (Step(error, propose) for error in admm)
-
-
-def fibres_of(rows: Rows, solution: Solution) -> Floats:
-    grid = Grid(rows.shape, rows.task_shape, rows.cells)
-    return grid.fibres(grid.inner(solution.weights))
 
 
 def splitting_for(grid: Grid, norm: Norm) -> Splitting:

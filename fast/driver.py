@@ -30,6 +30,9 @@ class Limits:
             as_positive(tol, "tol"), as_integer(max_iter, "max_iter", least=1), time.monotonic() + seconds
         )
 
+    def spent(self, n_iter: int) -> bool:
+        return n_iter >= self.max_iter or time.monotonic() >= self.deadline
+
 
 class Proof:
     """The best primal point and the best dual point seen so far."""
@@ -39,7 +42,7 @@ class Proof:
         self.rows, self.form = rows, form
         self.point, self.objective, self._null_objective = point, objective, objective
         self.bound = Bound(0.0, np.zeros(len(rows.weights)), DualNorm(0.0))
-        self.n_iter = 0
+        self.n_iter, self.method = 0, "null model"
 
     @property
     def gap(self) -> float:
@@ -65,12 +68,14 @@ def drive(
     error at the last certificate, predicts success; and at geometrically growing counts, in case that ratio has gone stale.
     """
     ratio, recheck = 1.0, _FIRST_RECHECK
-    for proof.n_iter, step in enumerate(steps, 1):
-        spent = proof.n_iter >= limits.max_iter or time.monotonic() >= limits.deadline
-        if spent or step.error * ratio <= limits.tol or (proof.n_iter >= recheck and step.error < np.inf):
+    for proof.n_iter, step in enumerate(steps, proof.n_iter + 1):
+        spent = limits.spent(proof.n_iter)
+        stale = proof.n_iter >= recheck and (step.error < np.inf or on_check is not None)
+        if spent or step.error * ratio <= limits.tol or stale:
             gap = proof.consider(step.propose())
             if on_check is not None:
                 on_check()
             if spent or proof.gap <= limits.tol:
                 return
-            ratio, recheck = gap / (step.error or 1.0), max(_FIRST_RECHECK, proof.n_iter * 4 // 3)
+            ratio = gap / step.error if 0 < step.error < np.inf and gap else ratio
+            recheck = max(_FIRST_RECHECK, proof.n_iter * 4 // 3)

@@ -103,7 +103,7 @@ class SplitFit(Fit):
     def balanced_sigma(self) -> float:
         """The objective over the mean θ²: a distance in z per unit of θ, which is 1/ℓ″ for a quadratic."""
         weights, loss = self.rows.weights, self.rows.loss
-        objective = float(weights @ loss.value(self._z) + abs(weights @ (self._theta * self._z)))
+        objective = float(abs(weights @ loss.value(self._z)) + abs(weights @ (self._theta * self._z)))
         spread = float(weights @ self._theta**2)
         if objective == 0 or spread < 1e-200:
             return self.sigma
@@ -111,6 +111,18 @@ class SplitFit(Fit):
 
     def theta(self) -> Floats:
         return self._theta
+
+
+class EffectsRefit:
+    """The best β with W held, under the loss's quadratic upper bound: exact for the squared loss."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._system = rows, LeastSquares(rows, 0.0, 1 / rows.loss.curvature)
+
+    def __call__(self, fibres: Floats, z: Floats, beta: Floats) -> Floats:
+        rows = self._rows
+        target = np.sqrt(rows.weights) * (z + rows.loss.pull(z) / rows.loss.curvature)
+        return self._system.solve(fibres, rows.reduced[0].times(target), beta)[1]
 
 
 def fit_for(rows: Rows, start: Start) -> Fit:

@@ -17,9 +17,13 @@ class Form(ABC):
     def shrink(self, spectra: Sequence[Floats], rates: Sequence[float]) -> float:
         """The level λ such that the prox lowers block k's singular values by λ rate_k, and stops them at 0."""
 
+    @abstractmethod
     def primal(self, norm: float) -> tuple[float, float]:
         """The factor that makes a W of this norm feasible, and h there."""
-        return 1.0, 0.0
+
+    def envelope(self, norm: float, level: float, softness: float) -> tuple[float, float]:
+        """A smooth stand-in for h as a function of the norm, and its slope, near the multiplier `level`."""
+        return level * norm, level
 
     @abstractmethod
     def dual(self, dual_norm: float) -> tuple[float, float]:
@@ -73,6 +77,11 @@ class Ball(Form):
 
     def dual(self, dual_norm: float) -> tuple[float, float]:
         return 1.0, self.radius * dual_norm
+
+    def envelope(self, norm: float, level: float, softness: float) -> tuple[float, float]:
+        """The augmented Lagrangian."""
+        slope = max(0.0, level + (norm - self.radius) / softness)
+        return softness * (slope**2 - level**2) / 2, slope
 
 
 def implement(form: norms.Form, norm: norms.Norm) -> Form:

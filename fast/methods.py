@@ -1,6 +1,7 @@
 """Which method solves which problem."""
 
 import math
+import sys
 
 from convexmtl.core.arrays import Shape, describe
 from convexmtl.core.errors import TooLargeError
@@ -9,6 +10,8 @@ from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
 
 MAX_DENSE_ENTRIES = 20_000_000
+_SPARSE_FROM, _SPARSE_SHARE = 100_000, 0.25
+_PATIENCE = 1_000
 METHODS = ("auto", "admm", "factored")
 
 
@@ -21,8 +24,25 @@ def simplest(norm: Norm, shape: Shape) -> Norm:
     return Latent({mode: sum(weights.values()) if isinstance(norm, Overlapped) else weights[mode]})
 
 
-def choose(problem: Problem, norm: Norm, method: str) -> str:
-    """ "admm" or "factored", for a norm in its simplest form; or an error, before any work."""
+def checked(problem: Problem) -> Problem:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
+    return problem
+
+
+def is_sparse(problem: Problem) -> bool:
+    """Whether W is too large to hold, or is a large tensor to complete from a small share of its entries."""
+    size, filled = math.prod(problem.shape), len(problem.y) / math.prod(problem.task_shape)
+    return size > MAX_DENSE_ENTRIES or (
+        problem.x is None and size >= _SPARSE_FROM and filled <= _SPARSE_SHARE
+    )
+
+
+def plan(problem: Problem, norm: Norm, method: str) -> list[tuple[str, int]]:
+    """The methods to run, each with the iteration at which it hands over; or an error, before any work.
+
+    The factored method is far quicker on sparse data, but ADMM is the surer when that is ill-conditioned.
+    """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     size = math.prod(problem.shape)
@@ -37,5 +57,8 @@ def choose(problem: Problem, norm: Norm, method: str) -> str:
             f"{MAX_DENSE_ENTRIES:,}. The factored method has no such limit; it needs {needs}"
         )
     if method != "auto":
-        return method
-    return "admm"
+        return [(method, sys.maxsize)]
+    if size > MAX_DENSE_ENTRIES:
+        return [("factored", sys.maxsize)]
+    first = [("factored", _PATIENCE)] if factorable and is_sparse(problem) else []
+    return [*first, ("admm", sys.maxsize)]

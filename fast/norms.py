@@ -1,4 +1,4 @@
-"""Norm values, dual norms and `alpha_max`.
+"""Norm values and dual norms.
 
 The latent norm and the overlapped dual norm are themselves optimisations. ADMM solves them until a primal and a
 dual bound meet, and the upper one is returned.
@@ -12,16 +12,13 @@ from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats, as_floats, as_positive
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Latent, Norm, Overlapped, Ridge, as_norm
-from convexmtl.core.problem import Problem
+from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
 from convexmtl.fast import methods
 from convexmtl.fast.admm import Admm, Side
 from convexmtl.fast.dense import splitting_for
 from convexmtl.fast.forms import Ball, Penalty
 from convexmtl.fast.grid import Grid
-from convexmtl.fast.null import null_of
 
-_ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwarz bound
 _MAX_ITER = 20_000
 _NO_EFFECTS = np.zeros(0)
 
@@ -63,20 +60,6 @@ def dual_norm(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: flo
         return float(flat @ point.fibres.ravel()) / (point.norm or np.inf), split.dual_norm(flat).value
 
     return size * _squeeze(admm, bounds, tol)
-
-
-def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: float = 1e-6) -> float:
-    """The least alpha that gives W = 0: the dual norm of G at the null model. Infinite for ridge."""
-    null = null_of(problem)
-    norm = methods.simplest(as_norm(norm, problem.shape), problem.shape)
-    if isinstance(norm, Ridge):
-        return np.inf
-    methods.choose(problem, norm, "auto")
-    rows, start = null.rows, null.start
-    if (start.descent**2 <= _ROUNDING**2 * (rows.weights @ start.theta**2) * rows.curvatures).all():
-        return 0.0
-    grid = Grid(problem.shape, problem.task_shape, null.rows.cells)
-    return dual_norm(grid.public(grid.fill(null.start.descent)), norm, tol=tol)
 
 
 class _Linear(Side):

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Solution
 from convexmtl.fast.admm import Admm
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.driver import Limits, Proof, drive
@@ -32,6 +33,15 @@ class Null:
 
     def proof(self, form: Form) -> Proof:
         return Proof(self.rows, form, _point(self.rows, self.start.beta), self.objective)
+
+    def beta_from(self, earlier: Solution | None) -> Floats:
+        """The earlier solution's intercept and effects if its blocks have the same shapes, else the null model's."""
+        effects = self.rows.effects
+        if earlier is None or [b.shape for b in earlier.effects] != [
+            b.shape(earlier.shape) for b in effects.blocks
+        ]:
+            return self.start.beta
+        return effects.pack(earlier.intercept, earlier.effects)
 
     def steps(self) -> Iterator[Step]:
         """ADMM with no tensor, on a grid that holds only the tasks with rows."""
@@ -58,8 +68,6 @@ _KNOWN: WeakKeyDictionary[Problem, Null] = WeakKeyDictionary()
 
 
 def null_of(problem: Problem) -> Null:
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
     if problem not in _KNOWN:
         _KNOWN[problem] = _fit(Rows(problem))
     return _KNOWN[problem]

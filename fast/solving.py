@@ -10,15 +10,16 @@ import numpy as np
 
 from convexmtl.core.arrays import as_integer
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Form, Norm, Ridge, as_form, as_norm
+from convexmtl.core.norms import Form, Latent, Norm, Ridge, as_form, as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
 from convexmtl.fast import dense, forms, methods
+from convexmtl.fast.certificate import Step
 from convexmtl.fast.driver import Limits, Proof, drive
-from convexmtl.fast.norms import alpha_max
-from convexmtl.fast.null import null_of
+from convexmtl.fast.null import Null, null_of
 from convexmtl.fast.start import at_solution
+from convexmtl.fast.threshold import alpha_max
 
 
 def solve(
@@ -41,21 +42,21 @@ def solve(
     `max_seconds` comes first, the answer has `converged=False`, and a ConvergenceWarning states its gap.
     """
     limits, form = Limits.checked(tol, max_iter, max_seconds), as_form(alpha, radius)
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    norm = as_norm(norm, problem.shape)
+    norm = as_norm(norm, methods.checked(problem).shape)
+    _check_start(start, problem)
     simple = methods.simplest(norm, problem.shape)
-    method = methods.choose(problem, simple, method)
-    solver = dense
-    null, penalty = null_of(problem), forms.implement(form, norm)
-    rows, proof = null.rows, null.proof(penalty)
-    begin = (
-        null.start if start is None else at_solution(rows, start, null.start, partial(solver.fibres_of, rows))
-    )
-    answer = partial(_solution, proof, norm, form, tol, method)
-    if proof.gap > tol:
-        steps = null.steps() if radius == 0 else solver.steps(rows, simple, penalty, begin)
-        drive(steps, proof, limits, None if callback is None else lambda: callback(answer()))
+    plan = methods.plan(problem, simple, method)
+    null = null_of(problem)
+    proof = null.proof(forms.implement(form, norm))
+    answer = partial(_solution, proof, norm, form, tol)
+    for name, patience in plan:
+        if proof.gap <= tol or (proof.n_iter and limits.spent(proof.n_iter)):
+            break
+        proof.method = name
+        start = answer() if proof.n_iter else start
+        steps = null.steps() if radius == 0 else _steps(name, null, simple, proof.form, start, tol)
+        stage = replace(limits, max_iter=min(max_iter, patience))
+        drive(steps, proof, stage, None if callback is None else lambda: callback(answer()))
     if proof.gap > tol:
         limit = "max_iter" if proof.n_iter >= max_iter else "max_seconds"
         message = (
@@ -87,13 +88,14 @@ def path(
 
     With neither, `n_alphas` values fall geometrically from `alpha_max` to a thousandth of it.
     """
-    if alphas is not None and radii is not None:
+    if radii is None:
+        if alphas is None:
+            alphas = _default_alphas(problem, norm, as_integer(n_alphas, "n_alphas", least=1))
+        settings: list[tuple[float | None, float | None]] = [(alpha, None) for alpha in alphas]
+    elif alphas is None:
+        settings = [(None, radius) for radius in radii]
+    else:
         raise ValueError("give alphas or radii, not both")
-    if alphas is None and radii is None:
-        alphas = _default_alphas(problem, norm, as_integer(n_alphas, "n_alphas", least=1))
-    settings = (
-        [(None, radius) for radius in radii] if radii is not None else [(alpha, None) for alpha in alphas]
-    )
     for alpha, radius in settings:
         as_form(alpha, radius)
     solutions = []
@@ -103,6 +105,24 @@ def path(
     return solutions
 
 
+def _check_start(start: Solution | None, problem: Problem) -> None:
+    if start is not None and not isinstance(start, Solution):
+        raise TypeError(f"start must be a Solution, not {type(start).__name__}")
+    if start is not None and (start.shape, start.task_shape) != (problem.shape, problem.task_shape):
+        raise ValueError(f"start has W of shape {start.shape}, but this problem's is {problem.shape}")
+
+
+def _steps(
+    method: str, null: Null, norm: Norm, form: forms.Form, start: Solution | None, tol: float
+) -> Iterable[Step]:
+    if method == "factored" and isinstance(norm, Latent):
+        from convexmtl.fast.factored.method import Rounds  # loads scipy.sparse, which ADMM can do without
+
+        return Rounds(null, norm, form, start, tol)
+    begin = null.start if start is None else at_solution(null.rows, start, null.beta_from(start))
+    return dense.steps(null.rows, norm, form, begin)
+
+
 def _default_alphas(problem: Problem, norm: str | Norm, count: int) -> list[float]:
     top = alpha_max(problem, norm)
     if top == np.inf:  # ridge: start where it outweighs the loss's curvature
@@ -110,7 +130,7 @@ def _default_alphas(problem: Problem, norm: str | Norm, count: int) -> list[floa
     return list((top or 1.0) * np.geomspace(1, 1e-3, count))
 
 
-def _solution(proof: Proof, norm: Norm, form: Form, tol: float, method: str) -> Solution:
+def _solution(proof: Proof, norm: Norm, form: Form, tol: float) -> Solution:
     rows, point, bound = proof.rows, proof.point, proof.bound
     intercept, effects = rows.effects.unpack(point.beta)
     parts = tuple(_scaled(part, point.scale) for part in point.parts())
@@ -133,7 +153,7 @@ def _solution(proof: Proof, norm: Norm, form: Form, tol: float, method: str) -> 
         gap=proof.gap,
         converged=proof.gap <= tol,
         n_iter=proof.n_iter,
-        method=method,
+        method=proof.method,
         failure_probability=bound.dual_norm.failure_probability,
     )
 

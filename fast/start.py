@@ -1,6 +1,5 @@
-"""Where a method starts: at the best fit with W = 0, or at an earlier solution."""
+"""Where ADMM starts: at the best fit with W = 0, or at an earlier solution."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Part
 from convexmtl.fast.certificate import balanced
+from convexmtl.fast.grid import Grid
 from convexmtl.fast.rows import Rows
 
 
@@ -30,19 +30,12 @@ def at_zero(rows: Rows, beta: Floats, theta: Floats | None = None) -> Start:
     return Start((), beta, z, theta, rows.adjoint(theta)[0])
 
 
-def at_solution(rows: Rows, earlier: Solution, null: Start, fibres_of: Callable[[Solution], Floats]) -> Start:
+def at_solution(rows: Rows, earlier: Solution, beta: Floats) -> Start:
     """`earlier` may answer another problem of the same shape, such as another fold."""
-    if not isinstance(earlier, Solution):
-        raise TypeError(f"start must be a Solution, not {type(earlier).__name__}")
-    if (earlier.shape, earlier.task_shape) != (rows.shape, rows.task_shape):
-        raise ValueError(f"start has W of shape {earlier.shape}, but this problem's is {rows.shape}")
-    same_blocks = [block.shape for block in earlier.effects] == [
-        each.shape(rows.shape) for each in rows.effects.blocks
-    ]
-    beta = rows.effects.pack(earlier.intercept, earlier.effects) if same_blocks else null.beta
-    fibres = fibres_of(earlier)
-    z = rows.predict(fibres, beta)
-    # At a kink z does not determine θ.
-    reuse = rows.loss.curvature == np.inf and len(earlier.dual) == rows.n_given
-    theta = earlier.dual.rows[rows.order] if reuse else rows.loss.pull(z)
+    grid = Grid(rows.shape, rows.task_shape, rows.cells)
+    z = rows.predict(grid.fibres(grid.inner(earlier.weights)), beta)
+    on_kinks = (
+        rows.loss.curvature == np.inf and len(earlier.dual) == rows.n_given
+    )  # z does not determine θ there
+    theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.pull(z)
     return Start(earlier.parts, beta, z, theta, rows.adjoint(theta)[0], earlier.dual.split)

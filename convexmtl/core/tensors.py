@@ -76,12 +76,14 @@ class Factored:
             if mode != self.mode:
                 column = column * self.shape[mode] + levels
         left = self.left[index[self.mode]] * self.singular_values
+        return np.asarray(np.einsum("...r,...r->...", left, self.right_at(column)))
+
+    def right_at(self, columns: Ints) -> Floats:
+        """The rows of the whole right factor at these positions."""
         if self.columns is None:
-            return np.asarray(np.einsum("...r,...r->...", left, self.right[column]))
-        slot = np.searchsorted(self.columns, column).clip(max=len(self.columns) - 1)
-        return np.where(
-            self.columns[slot] == column, np.einsum("...r,...r->...", left, self.right[slot]), 0.0
-        )
+            return self.right[columns]
+        slot = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
+        return np.asarray(self.right[slot] * (self.columns[slot] == columns)[..., None])
 
     def to_array(self) -> Floats:
         _check_buildable(self.shape)

@@ -1,0 +1,171 @@
+"""Rounds of three moves: a search of G for new directions, a proximal step on the cores, and L-BFGS on the factors.
+
+The factored objective is not convex, but each round's proximal step is a step of the convex problem: it adds
+the directions that the dual norm shows to be missing and removes those that are spent.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import count, islice
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.norms import Latent
+from convexmtl.core.solution import Solution
+from convexmtl.core.tensors import Factored
+from convexmtl.fast import certificate
+from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
+from convexmtl.fast.factored import lbfgs, operator_norm
+from convexmtl.fast.factored.component import Component, norm_of, sample
+from convexmtl.fast.factored.objective import FactorObjective
+from convexmtl.fast.factored.search import Search
+from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.fitting import EffectsRefit
+from convexmtl.fast.forms import Form
+from convexmtl.fast.null import Null
+
+FAILURE_PROBABILITY = 1e-9  # of all the random-start bounds in one solve together
+_SINGLE_TOL, _SINGLE_ROUNDS = 5e-5, 25  # L-BFGS runs in single precision for such a tolerance, for so long
+_WHILE_GROWING, _WHEN_SETTLED = 5, 15  # L-BFGS iterations in a round
+_READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room for the bound's slack
+
+
+class Rounds:
+    def __init__(self, null: Null, norm: Latent, form: Form, earlier: Solution | None, tol: float) -> None:
+        self._null, self._rows, self._form, self._tol = null, null.rows, form, tol
+        rows, self._rng = null.rows, np.random.default_rng(0)
+        parts = (
+            {}
+            if earlier is None
+            else {part.mode: part for part in earlier.parts if isinstance(part, Factored)}
+        )
+        self._components = []
+        for mode, weight in norm.mode_weights.items():
+            zero = Component.zero(SparseUnfolding(rows, mode), weight)
+            self._components.append(
+                zero.with_product(*zero.unfolding.restrict(parts[mode])) if mode in parts else zero
+            )
+        self._searches = [Search(len(each.left), self._rng) for each in self._components]
+        self._beta = null.beta_from(earlier)
+        self._refit = EffectsRefit(rows) if rows.effects.size else None
+        self._level = form.shrink([np.zeros(1)], [1.0])  # the multiplier on the norm
+        self._length = math.prod(rows.shape) / (rows.loss.curvature * float(rows.curvatures.sum()) or 1.0)
+        self._bounds_taken = 0
+
+    def __iter__(self) -> Iterator[Step]:
+        for done in count():
+            single = (
+                self._tol >= _SINGLE_TOL and done < _SINGLE_ROUNDS and 1e-15 < self._null.objective < 1e15
+            )
+            precision = np.float32 if single else np.float64
+            step = self._assess(precision)
+            yield step
+            widened = [
+                search.widen(c, self._level)
+                for search, c in zip(self._searches, self._components, strict=True)
+            ]
+            self._components = [component for component, _ in widened]
+            self._shrink([pull for _, pull in widened])
+            del widened
+            growing = any(search.exhausted for search in self._searches)
+            for _ in self._polish(_WHILE_GROWING if growing else _WHEN_SETTLED + done**2 // 16, precision):
+                yield Step(np.inf, step.propose)
+            if not growing:  # an error in the cores costs the dual point at first order
+                descent = self._evaluate()[2]
+                self._shrink([c.left.T @ c.unfolding.times(descent, c.right) for c in self._components])
+
+    def _evaluate(self) -> tuple[Floats, Floats, Floats]:
+        """The fibres of W, θ, and G's entries, once β has been refitted."""
+        rows = self._rows
+        fibres = sample(rows, self._components, (each.balanced() for each in self._components))
+        if self._refit is not None:
+            self._beta = self._refit(fibres, rows.predict(fibres, self._beta), self._beta)
+        self._z = rows.predict(fibres, self._beta)
+        theta = rows.loss.pull(self._z)
+        return fibres, theta, rows.adjoint(theta)[0].ravel()
+
+    def _assess(self, precision: type) -> Step:
+        """Search G, and estimate the gap from the largest singular value seen."""
+        rows, form, components = self._rows, self._form, self._components
+        fibres, theta, descent = self._evaluate()
+        pairs = zip(self._searches, components, strict=True)
+        seen = max(search.look(c, descent, self._level, precision) / c.weight for search, c in pairs)
+        point = Point(
+            fibres, norm_of(components), self._beta, lambda: tuple(each.part() for each in components)
+        )
+        objective = certificate.upper(rows, form, point)[0]
+        scale = max(objective, 1e-6 * self._null.objective)
+        gap = (
+            objective - max(certificate.lower(rows, form, theta, lambda _: DualNorm(seen)).value, 0.0)
+        ) / scale
+        ready = gap < _READY * self._tol
+        # Overstating the dual norm by a share s adds at most about s (share + s) to the gap.
+        room, share = 0.8 * (self._tol - max(gap, 0.0)) if ready else gap / 3, seen * point.norm / scale
+        slack = 2 * room / (math.sqrt(share**2 + 4 * room) + share)
+        candidate = Candidate(point, theta, partial(self._dual_norm, slack=slack))
+        return Step(max(gap, 0.0) / _READY if ready else np.inf, lambda: candidate)
+
+    def _dual_norm(self, fibres: Floats, slack: float) -> DualNorm:
+        value, certain = 0.0, True
+        for component in self._components:
+            self._bounds_taken += 1
+            risk = FAILURE_PROBABILITY / (self._bounds_taken * (self._bounds_taken + 1))
+            bound, exact = operator_norm.upper_bound(
+                component.unfolding, fibres.ravel(), slack, risk, self._rng
+            )
+            value, certain = max(value, bound / component.weight), certain and exact
+        return DualNorm(value, failure_probability=0.0 if certain else FAILURE_PROBABILITY)
+
+    def _shrink(self, pulls: list[Floats]) -> None:
+        """One proximal gradient step within the components' bases, where G has the cores `pulls`."""
+        rows, components = self._rows, self._components
+        theta = rows.loss.pull(self._z)
+        cores = [np.zeros(pull.shape) for pull in pulls]
+        for core, component in zip(cores, components, strict=True):
+            core[np.diag_indices(len(component.values))] = component.values
+        while True:
+            length, root = self._length, math.sqrt(self._length)
+            svds = [
+                np.linalg.svd(core + length * pull, full_matrices=False)
+                for core, pull in zip(cores, pulls, strict=True)
+            ]
+            self._level = self._form.shrink(
+                [s / root for _, s, _ in svds], [c.weight * root for c in components]
+            )
+            shrunk = [
+                (u, (s - self._level * length * c.weight).clip(0), vt.T)
+                for c, (u, s, vt) in zip(components, svds, strict=True)
+            ]
+            moves = [(u * s) @ v.T - core for (u, s, v), core in zip(shrunk, cores, strict=True)]
+            change = sample(
+                rows,
+                components,
+                ((c.left @ move, c.right) for c, move in zip(components, moves, strict=True)),
+            )
+            shift = rows.predict(change)
+            bend = float(rows.weights @ (shift * (theta - rows.loss.pull(self._z + shift))))
+            distance = sum(float(np.vdot(move, move)) for move in moves)
+            if distance > 1e-24 * norm_of(components) ** 2 / max(c.weight for c in components) ** 2:
+                self._length = distance / max(
+                    bend, distance / (10 * length)
+                )  # suits the curvature along this move
+            if length <= 1.5 * self._length:
+                break
+        self._components = [c.with_core(*svd) for c, svd in zip(components, shrunk, strict=True)]
+
+    def _polish(self, iterations: int, precision: type) -> Iterator[None]:
+        components = self._components
+        softness = 0.1 * self._length * sum(c.weight**2 * max(1, len(c.values)) for c in components)
+        penalty = partial(self._form.envelope, level=self._level, softness=softness)
+        objective = FactorObjective(self._rows, components, penalty)
+        point = objective.pack(self._beta, precision)
+        points = lbfgs.descend(objective, point, 1 / objective.diagonal(point, self._level))
+        for better in islice(points, iterations):
+            point = better
+            yield
+        del points  # frees its history
+        pairs, beta = objective.unpack(point)
+        self._beta = beta.astype(float)
+        self._components = [c.with_product(*pair) for c, pair in zip(components, pairs, strict=True)]

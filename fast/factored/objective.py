@@ -1,0 +1,69 @@
+"""F + h as a smooth function of β and the factors, using ‖LRᵀ‖_tr ≤ (‖L‖² + ‖R‖²) / 2."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.factored.component import Component, sample
+from convexmtl.fast.factored.lbfgs import dot
+from convexmtl.fast.factored.unfolding import Reals
+from convexmtl.fast.rows import Rows
+
+
+class FactorObjective:
+    """A point is one flat vector: L_1, R_1, L_2, R_2, …, β. `penalty` maps the norm to h and its slope."""
+
+    def __init__(
+        self, rows: Rows, components: Sequence[Component], penalty: Callable[[float], tuple[float, float]]
+    ) -> None:
+        self._rows, self._components, self._penalty = rows, components, penalty
+        self._shapes = [factor.shape for each in components for factor in (each.left, each.right)]
+        self._edges = np.cumsum([height * rank for height, rank in self._shapes])
+
+    def pack(self, beta: Floats, precision: type) -> Reals:
+        factors = (factor.ravel() for each in self._components for factor in each.balanced(precision))
+        return np.asarray(np.concatenate([*factors, beta], dtype=precision))
+
+    def unpack(self, point: Reals) -> tuple[list[tuple[Reals, Reals]], Reals]:
+        *pieces, beta = np.split(point, self._edges)
+        factors = [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+        return list(zip(factors[::2], factors[1::2], strict=True)), beta
+
+    def __call__(self, point: Reals) -> tuple[float, Reals]:
+        """The value and the gradient."""
+        rows, (pairs, single) = self._rows, self.unpack(point)
+        beta = single.astype(float)
+        z = rows.predict(sample(rows, self._components, pairs), beta)
+        descent, pulls = rows.adjoint(rows.loss.pull(z))
+        sizes = [sum(dot(factor.ravel(), factor.ravel()) for factor in pair) / 2 for pair in pairs]
+        value, slope = self._penalty(
+            sum(c.weight * size for c, size in zip(self._components, sizes, strict=True))
+        )
+        gradient = self._assemble(-descent, pairs, rows.effects.ridges * beta - pulls, point, slope)
+        return rows.fit(z, beta) + value, gradient
+
+    def diagonal(self, point: Reals, level: float) -> Reals:
+        """An upper bound on the Hessian's diagonal, where h has slope `level`."""
+        rows, effects = self._rows, self._rows.effects
+        bends = rows.loss.curvature * rows.curvatures
+        offsets = rows.loss.curvature * np.add.reduceat(rows.weights, rows.starts[:-1])
+        own = effects.collect(bends, offsets) + effects.ridges
+        diagonal = self._assemble(bends, self.unpack(point**2)[0], own, np.ones_like(point), level)
+        return diagonal.clip(1e-12 * diagonal.max(initial=0.0))
+
+    def _assemble(
+        self, fibres: Floats, pairs: list[tuple[Reals, Reals]], beta: Floats, base: Reals, slope: float
+    ) -> Reals:
+        """(A R, Aᵀ L) + slope c_k `base` for each component, where A has these fibres; then `beta`."""
+        out = base.copy()
+        targets, own = self.unpack(out)
+        own[:] = beta
+        for component, pair, target in zip(self._components, pairs, targets, strict=True):
+            if pair[0].shape[1]:
+                for factor, product in zip(
+                    target, component.unfolding.both(fibres.ravel(), *pair), strict=True
+                ):
+                    factor *= slope * component.weight
+                    factor += product
+        return out

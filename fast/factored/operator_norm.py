@@ -1,0 +1,81 @@
+"""The operator norm of a sparse unfolding: exactly from the short side's Gram matrix, or bounded by Lanczos."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from scipy import linalg, sparse
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.factored.unfolding import SparseUnfolding
+
+_LARGEST_GRAM = 10_000
+_ALWAYS_GRAM = 1_500
+
+
+def upper_bound(
+    unfolding: SparseUnfolding, entries: Floats, slack: float, risk: float, rng: np.random.Generator
+) -> tuple[float, bool]:
+    """A bound at most a share `slack` above the norm, and whether it is certain or fails with probability `risk`.
+
+    Kuczyński and Woźniakowski (1992): after k steps from a random start, Lanczos on an n × n matrix is short of
+    its largest eigenvalue by more than a share ε with probability at most 1.648 √n exp(−√ε (2k − 1)).
+    """
+    side = unfolding.shape[0]
+    shortfall = 1 - (1 + slack) ** -2
+    steps = math.ceil((math.log(1.648 * math.sqrt(side) / risk) / math.sqrt(shortfall) + 1) / 2)
+    pairs = float(np.square(np.bincount(unfolding.long), dtype=float).sum())
+    if side <= _ALWAYS_GRAM or (
+        side <= _LARGEST_GRAM and side**3 / 30 + 3 * pairs < 2 * steps * len(entries)
+    ):
+        return _by_gram(unfolding, entries, pairs), True
+    return (1 + slack) * _top(list(islice(_lanczos(unfolding, entries, rng), steps))), False
+
+
+def estimate(unfolding: SparseUnfolding, entries: Floats) -> float:
+    """The norm to rounding, by Lanczos run until it stalls. This is no proof."""
+    recurrence: list[tuple[float, float]] = []
+    steps, value = _lanczos(unfolding, entries, np.random.default_rng(0)), 0.0
+    while more := list(islice(steps, 10 + len(recurrence) // 4)):
+        recurrence += more
+        value, previous = _top(recurrence), value
+        if value <= previous * (1 + 1e-13):
+            break
+    return value
+
+
+def _by_gram(unfolding: SparseUnfolding, entries: Floats, pairs: float) -> float:
+    matrix = sparse.csr_array((entries, (unfolding.short, unfolding.long)), unfolding.shape)
+    side, length = unfolding.shape
+    if side**2 * length < 300 * pairs and side * length < 50_000_000:
+        dense = matrix.toarray()
+        gram = dense @ dense.T
+    else:
+        gram = (matrix @ matrix.T).toarray()
+    return math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))
+
+
+def _lanczos(
+    unfolding: SparseUnfolding, entries: Floats, rng: np.random.Generator
+) -> Iterator[tuple[float, float]]:
+    """The diagonal and off-diagonal of GGᵀ in the Lanczos basis, one step at a time."""
+    vector = rng.standard_normal((unfolding.shape[0], 1))
+    vector /= np.linalg.norm(vector)
+    previous, coupling = vector, 0.0
+    while True:
+        image = unfolding.times(entries, unfolding.transposed_times(entries, vector)) - coupling * previous
+        diagonal = float(np.vdot(vector, image))
+        image -= diagonal * vector
+        coupling = float(np.linalg.norm(image))
+        yield diagonal, coupling
+        if coupling <= 1e-14 * diagonal:
+            return
+        previous, vector = vector, image / coupling
+
+
+def _top(recurrence: list[tuple[float, float]]) -> float:
+    diagonal, coupling = np.array(recurrence).T
+    last = len(diagonal) - 1
+    top = linalg.eigvalsh_tridiagonal(diagonal, coupling[:-1], select="i", select_range=(last, last))[0]
+    return math.sqrt(max(top, 0.0))

@@ -1,0 +1,86 @@
+"""The search of G for singular directions that a component lacks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, describe
+from convexmtl.core.errors import TooLargeError
+from convexmtl.fast.factored.component import Component, thin_svd
+from convexmtl.fast.factored.unfolding import Reals
+
+MAX_FACTOR_ENTRIES = 150_000_000
+_LEAST_BLOCK = 8
+_DEGREE = 10
+
+
+class Search:
+    """Subspace iteration outside the component, on a block of vectors that carries over from round to round."""
+
+    def __init__(self, side: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._spare = np.zeros((side, 0))
+        self._values = np.zeros(0)  # of G on the block, descending
+        self._taken = 0
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether every direction found was taken, so that more are likely."""
+        return self._taken >= max(1, len(self._values))
+
+    def look(self, component: Component, descent: Floats, level: float, precision: type) -> float:
+        """Improve the block. Return G's largest singular value on it and the component: a lower estimate."""
+        left, (side, rank) = component.left, component.left.shape
+        size = min(side - rank, max(_LEAST_BLOCK, min(2 * self._taken, max(rank, 2 * _LEAST_BLOCK))))
+        fresh = self._rng.standard_normal((side, max(0, size - self._spare.shape[1])))
+        block = _complement(left, np.hstack((self._spare[:, :size], fresh)))
+        if size < side - rank and descent.any():
+            floor = min(self._values[-1] if len(self._values) else 0.0, 0.95 * level * component.weight)
+            block = _complement(left, _filtered(component, descent, block.astype(precision), floor))
+        self._image = component.unfolding.transposed_times(descent, np.hstack((left, block)))
+        gram = self._image.T @ self._image
+        squares, rotation = np.linalg.eigh(gram[rank:, rank:])
+        self._values, self._rotation = np.sqrt(squares[::-1].clip(0)), rotation[:, ::-1]
+        self._spare = block @ self._rotation
+        return float(np.sqrt(np.linalg.eigvalsh(gram)[-1].clip(0)))
+
+    def widen(self, component: Component, level: float) -> tuple[Component, Floats]:
+        """The component with the directions that G pulls on harder than `level` added to its bases; and UᵀGV."""
+        rank, right = len(component.values), component.right
+        taken = self._taken = int((self._values > level * component.weight).sum())
+        if (rank + taken) * sum(component.unfolding.shape) > MAX_FACTOR_ENTRIES:
+            raise TooLargeError(
+                f"the answer's rank has passed {rank + taken:,} on a {describe(component.unfolding.shape)} unfolding, "
+                f"so its factors pass the limit of {MAX_FACTOR_ENTRIES:,} numbers; a larger alpha gives a lower rank"
+            )
+        old, new = self._image[:, :rank], self._image[:, rank:] @ self._rotation[:, :taken]
+        del self._image
+        outside, lengths, _ = thin_svd(new - right @ (right.T @ new))
+        outside = outside[:, lengths > 1e-7 * self._values[:1].sum()]
+        right = np.hstack((right, thin_svd(outside - right @ (right.T @ outside))[0]))
+        left, self._spare = np.hstack((component.left, self._spare[:, :taken])), self._spare[:, taken:]
+        return replace(component, left=left, right=right), np.vstack((old.T @ right, new.T @ right))
+
+
+def _complement(basis: Floats, block: Reals) -> Floats:
+    """As many orthonormal vectors as `block` has, orthogonal to `basis`, that span the rest of it."""
+    return np.asarray(np.linalg.qr(np.hstack((basis, block)))[0][:, basis.shape[1] :])
+
+
+def _filtered(component: Component, descent: Floats, block: Reals, floor: float) -> Reals:
+    """`block` times a Chebyshev polynomial in GGᵀ, which damps the singular values below `floor`."""
+    largest = np.abs(descent).max()
+    unit, left, unfolding = descent / largest, component.left.astype(block.dtype), component.unfolding
+
+    def gram(vectors: Reals) -> Reals:
+        image = unfolding.times(unit, unfolding.transposed_times(unit, vectors))
+        return np.asarray(image - left @ (left.T @ image))
+
+    image = gram(block)
+    centre = max(float(np.einsum("ij,ij->j", block, image).min()), float(floor / largest) ** 2, 1e-12) / 2
+    previous, block = block, image / centre - block
+    for _ in range(_DEGREE - 1):
+        if np.abs(block).max() > 1e3:  # any further, and the leading directions would drown the others
+            break
+        previous, block = block, 2 * (gram(block) / centre - block) - previous
+    return block

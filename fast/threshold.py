@@ -1,0 +1,94 @@
+"""The least alpha that gives W = 0: the dual norm of G at the null model."""
+
+import copy
+import math
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
+from convexmtl.core.problem import Problem
+from convexmtl.fast import dense, methods
+from convexmtl.fast.certificate import balanced
+from convexmtl.fast.driver import Limits
+from convexmtl.fast.forms import Ball
+from convexmtl.fast.grid import Grid
+from convexmtl.fast.losses import Absolute
+from convexmtl.fast.norms import dual_norm
+from convexmtl.fast.null import Null, null_of
+from convexmtl.fast.start import at_zero
+
+_ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwarz bound
+_KINK_LIMITS = Limits(tol=1e-11, max_iter=3_000)
+_KINK_TOL = 1e-4
+
+
+def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: float = 1e-6) -> float:
+    """The least alpha that gives W = 0; infinite for ridge.
+
+    For the overlapped norm it is an upper bound within a share `tol`. Where rows lie on a kink of the absolute or
+    hinge loss it is an upper bound too: as a rule within 1e-4, but with effects it may be looser.
+    """
+    norm = methods.simplest(as_norm(norm, methods.checked(problem).shape), problem.shape)
+    if isinstance(norm, Ridge):
+        return np.inf
+    sparse = isinstance(norm, Latent) and methods.is_sparse(problem)
+    if not sparse:
+        methods.plan(problem, norm, "admm")
+    null = null_of(problem)
+    kinked = null.rows.loss.curvature == np.inf
+    if kinked and null.objective and null.rows.effects.size:
+        null = null.refined(_KINK_LIMITS)
+    rows, start = null.rows, null.start
+    if (start.descent**2 <= _ROUNDING**2 * (rows.weights @ start.theta**2) * rows.curvatures).all():
+        return 0.0
+    if sparse:
+        from convexmtl.fast.factored import operator_norm, unfolding
+
+        entries, weights = start.descent.ravel(), norm.mode_weights
+        return max(
+            operator_norm.estimate(unfolding.SparseUnfolding(rows, k), entries) / weights[k] for k in weights
+        )
+    grid = Grid(problem.shape, problem.task_shape, rows.cells)
+    value = dual_norm(grid.public(grid.fill(start.descent)), norm, tol=tol)
+    return _least_over_kinks(null, norm, value) if kinked and not problem.effects else value
+
+
+class _Tangent(Absolute):
+    """The loss's one-sided slopes at a point: max(−low z, −high z), where θ may be anything from low to high."""
+
+    def __init__(self, low: Floats, high: Floats) -> None:
+        self.y, self.low, self.high = np.zeros(len(low)), low, high
+
+    def value(self, z: Floats) -> Floats:
+        return -z * self.pull(z)
+
+    def pull(self, z: Floats) -> Floats:
+        return np.where(z > 0, self.low, self.high)
+
+    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
+        return (-s / step).clip(self.low, self.high)
+
+
+def _least_over_kinks(null: Null, norm: Norm, value: float) -> float:
+    """On a kink θ is free within an interval. The least dual norm is the steepest descent over ‖W‖ ≤ 1."""
+    rows, z = copy.copy(null.rows), null.start.z
+    margin = 1e-8 * null.objective
+    rows.loss = tangent = _Tangent(rows.loss.pull(z + margin), rows.loss.pull(z - margin))
+    if np.count_nonzero(tangent.low != tangent.high) <= rows.effects.size:
+        return value
+    steps = dense.steps(
+        rows, norm, Ball(null.objective / value), at_zero(rows, 0 * null.start.beta, null.start.theta)
+    )
+    for count, step in zip(range(1, _KINK_LIMITS.max_iter), steps, strict=False):
+        if count % 10 == 0:
+            candidate = step.propose()
+            point, theta = candidate.point, candidate.theta
+            if rows.effects.size and abs(rows.weights @ theta) > 1e-7:
+                continue
+            theta = balanced(theta, rows.weights) if rows.effects.size else theta
+            value = min(value, candidate.dual_norm(rows.adjoint(theta)[0]).value)
+            descent = -rows.fit(rows.predict(point.fibres, point.beta), point.beta) / (point.norm or math.inf)
+            if value - descent <= _KINK_TOL * value:
+                break
+    return value
