@@ -23,12 +23,14 @@ from convexmtl.report.summary import observed_tasks
 BLUE, ORANGE, GREY = "#0072b2", "#f3c27a", "#666666"
 _COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
 _BLUES = LinearSegmentedColormap.from_list("blues", ["#c6dff0", "#05386b"])
+_SHARES = LinearSegmentedColormap.from_list("shares", [(0, ORANGE), (0.25, "#c6dff0"), (1, "#05386b")])
 _MAX_LABELS = 25  # along one axis
 _MAX_FACTORS = 6
 _MAX_BLOCKS = 150  # along one side of the task grid
 _MAX_POINTS = 3_000  # more are drawn as a density
 _HEIGHT = 3.8
 _PATH_STEPS = 12
+_PATH_TOL = 1e-4
 
 
 def validation_curve(model: Any) -> Figure:
@@ -118,7 +120,7 @@ def task_grid(model: Any) -> Figure:
         cells *= 100 / np.outer(*map(np.diff, edges))
 
     figure, (axes,) = _panels(1.7 + 0.17 * min(max(shape[0], 4), 20))
-    colours = _BLUES.with_extremes(bad=ORANGE)
+    colours = (_BLUES if whole else _SHARES).with_extremes(bad=ORANGE)
     mesh = axes.pcolormesh(*edges[::-1], np.ma.masked_equal(cells, 0), cmap=colours, vmin=0, rasterized=True)
     figure.colorbar(mesh, ax=axes, label="rows" if whole else "% of tasks observed")
     rows = _ticks(shape[0])
@@ -178,14 +180,14 @@ def confusion(observed: ArrayLike, predicted: ArrayLike) -> Figure:
 
 
 def _path(model: Any) -> tuple[str, float, list[Solution]]:
-    problem, fitted = model.problem_, model.solution_
-    if fitted.alpha is None:
-        radii = np.linspace(0, 1.5 * fitted.radius or 1.0, _PATH_STEPS)
-        return "radius", fitted.radius, fast.path(problem, fitted.norm, radii=radii, tol=1e-3)
-    top = fast.alpha_max(problem, fitted.norm)
-    top = top if 0 < top < math.inf else 100 * fitted.alpha
-    alphas = np.geomspace(top, min(fitted.alpha, top) / 2, _PATH_STEPS)
-    return "alpha", fitted.alpha, fast.path(problem, fitted.norm, alphas=alphas, tol=1e-3)
+    problem, norm, alpha = model.problem_, model.solution_.norm, model.alpha_
+    if alpha is None:
+        radii = np.linspace(0, 1.5 * model.radius or 1.0, _PATH_STEPS)
+        return "radius", model.radius, fast.path(problem, norm, radii=radii, tol=_PATH_TOL)
+    top = fast.alpha_max(problem, norm)
+    top = top if 0 < top < math.inf else 100 * alpha
+    alphas = np.geomspace(top, min(alpha, top) / 2, _PATH_STEPS)
+    return "alpha", alpha, fast.path(problem, norm, alphas=alphas, tol=_PATH_TOL)
 
 
 def _panels(*heights: float, per_row: int = 3) -> tuple[Figure, list[Axes]]:

@@ -19,7 +19,7 @@ from convexmtl.cli.paths import table_format
 from convexmtl.cli.recipe import Recipe
 from convexmtl.cli.terminal import show
 from convexmtl.files.formats import TableFormat
-from convexmtl.files.reading import table_of_frame
+from convexmtl.files.reading import parquet_files, table_of_frame
 from convexmtl.files.tables import Table
 from convexmtl.report.holdout import Holdout, score_split
 
@@ -109,8 +109,9 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
 
 def _open(path: Path, format: TableFormat) -> tuple[Any, Table]:
     """The folder as a Dask DataFrame, and its first partition that has rows."""
+    files = parquet_files(path)
     try:
-        raw = dd.read_parquet(path.resolve(), index=False, dtype_backend="numpy_nullable")
+        raw = dd.read_parquet(files, index=False, dtype_backend="numpy_nullable")
         first = next((rows for part in raw.partitions if len(rows := part.compute())), None)
     except (ValueError, OSError) as error:
         raise ValueError(f"{path} cannot be read as a folder of Parquet files: {error}") from None

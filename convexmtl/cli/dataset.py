@@ -12,6 +12,7 @@ import pandas as pd
 from convexmtl import progress
 from convexmtl.cli import sides as side_tables
 from convexmtl.cli.paths import side_files, table_format
+from convexmtl.columns import label_key
 from convexmtl.files.cells import Column
 from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table, matching_names, suggestion
@@ -65,7 +66,12 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
         if found.shape[1]:
             frames[column] = found
     labels = pd.DataFrame({name: _labels(table.column(name)) for name in [*tasks, *frames]})
-    y = pd.DataFrame({name: _target(table.column(name), args.loss) for name in targets})
+    y = pd.DataFrame(
+        {
+            name: _target(table.column(name), args.loss, categorical=name in choice.categorical)
+            for name in targets
+        }
+    )
 
     kept, rows_left_out = _complete_rows(labels[tasks], y, table)
     for column, frame in frames.items():
@@ -85,13 +91,13 @@ class _Choice:
         self._files = " or ".join(str(table.path) for table in tables)
         self._only = self._find(args.features, "--features")
         self._drop = self._find(args.drop, "--drop")
-        self._categorical = self._find(args.categorical, "--categorical")
+        self.categorical = self._find(args.categorical, "--categorical")
         self.left_out: dict[str, str] = {}
         self.dates: list[str] = []
         for role, names in roles.items():
             if clash := [name for name in names if name in self._only | self._drop]:
                 raise ValueError(f"column {clash[0]!r} is {role}, so it cannot be in --features or --drop")
-        if args.loss not in CLASSIFYING and self._categorical & set(roles["a target"]):
+        if args.loss not in CLASSIFYING and self.categorical & set(roles["a target"]):
             raise ValueError("a target of categories needs a classifier: pass --loss logistic")
 
     def read(
@@ -106,7 +112,7 @@ class _Choice:
         """The features in `table`. An `optional` column is one only if a flag names it."""
         features = {}
         for name, saved_name in zip(table.names, table.header, strict=True):
-            asked = name in self._only | self._categorical
+            asked = name in self._only | self.categorical
             if name in reserved or (name in optional and not asked):
                 continue
             title = f"{side_of}.{name}" if side_of and self._names.count(name) > 1 else name
@@ -121,7 +127,7 @@ class _Choice:
                 self.left_out[title] = "a GP takes features from --side only"
             elif not saved_name.strip() and not asked:
                 self.left_out[title] = "no name"
-            elif name in self._categorical or name in optional:
+            elif name in self.categorical or name in optional:
                 features[title] = _labels(column)
             elif column.is_quantity():
                 features[title] = _quantity(column)
@@ -163,11 +169,19 @@ def _labels(column: Column) -> pd.Series:
     return labels
 
 
-def _target(column: Column, loss: str | None) -> pd.Series:
+def _target(column: Column, loss: str | None, *, categorical: bool) -> pd.Series:
     if loss not in CLASSIFYING:
         return column.numbers("; if the target is a class, pass --loss logistic")
-    labels = _labels(column)
-    return labels.where(column.numbers().notna()) if column.is_numeric() else labels
+    labels = _labels(column).map(label_key, na_action="ignore")
+    if categorical or not column.is_numeric():
+        return labels
+    remedy = f"; or pass --categorical {shlex.quote(str(labels.name))} if these are the classes"
+    numbers = column.numbers(remedy)
+    if numbers.nunique() > 2 and numbers.mod(1).any():
+        raise ValueError(
+            f"{column.path}: column {labels.name!r} holds fractions: leave out --loss {loss}{remedy}"
+        )
+    return labels.where(numbers.notna())
 
 
 def _nearly_unique(labels: pd.Series) -> bool:

@@ -41,7 +41,7 @@ def run(args: Namespace) -> int:
 
     progress.report("solving with CVXPY")
     ours = model.solution_
-    exact = reference.solve(model.problem_, ours.norm, alpha=ours.alpha)
+    exact = reference.solve(model.problem_, ours.norm, alpha=ours.alpha, radius=ours.radius)
     if args.out:
         write_table(table_of_frame(table.round(6), args.out, TableFormat()), args.out)
 

@@ -40,20 +40,14 @@ _bar = _Bar()
 
 @contextmanager
 def terminal() -> Iterator[None]:
-    """Show progress, and each distinct warning as one line."""
+    """Show progress meanwhile, and each distinct warning afterwards. An error stands alone, without them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the locale lacks is no failure
-    shown: set[str] = set()
-
-    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            tqdm.write(f"convexmtl: warning: {message}", file=sys.stderr)
-
-    with warnings.catch_warnings(), closing(_bar), progress.listen(_bar):
+    with warnings.catch_warnings(record=True) as caught, closing(_bar), progress.listen(_bar):
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = show_warning
         yield
+    for message in dict.fromkeys(str(each.message) for each in caught):
+        print(f"convexmtl: warning: {message}", file=sys.stderr)
 
 
 def clear_progress() -> None:

@@ -80,7 +80,7 @@ class Column:
         """
         if self._is_typed or isinstance(self.cells.dtype, pd.CategoricalDtype):
             return self._is_typed
-        numeric = self._is_number | self._matches(_DRESSED_NUMBER)
+        numeric = self._is_number if self._all_numbers else self._is_number | self._matches(_DRESSED_NUMBER)
         padded = self._matches(_ZERO_PADDED)
         if padded.any() and self._text[self._is_filled].str.len().nunique() == 1:
             return False
@@ -140,10 +140,14 @@ class Column:
     def _is_filled(self) -> NDArray[np.bool_]:
         return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
 
+    @property
+    def _all_numbers(self) -> bool:
+        return bool((self._is_number >= self._is_filled).all())
+
     @cached_property
     def _readings(self) -> list[Floats]:
         """The ways to read the distinct cells as truth values or dates."""
-        if self._is_typed or (self._is_number >= self._is_filled).all():
+        if self._is_typed or self._all_numbers:
             return []
         if (self._matches(_TRUTH) == self._is_filled).all():
             return [np.where(self._is_filled, self._matches(_TRUE), np.nan)]

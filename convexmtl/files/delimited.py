@@ -6,16 +6,17 @@ The csv module splits the rows, because pandas pads a row that was cut short wit
 import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from convexmtl.files.formats import TableFormat
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_LINES = 50
-_BATCH_ROWS = 20_000  # rows held as Python lists at a time
+_BATCH_ROWS = 20_000  # rows held as Python objects at a time
 _STAND_IN = "\x1f"  # the csv module splits on one character only
 
 
@@ -40,9 +41,10 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, Table
     return pd.concat(grids or [pd.DataFrame()], ignore_index=True), replace(format, sep=sep)
 
 
-def _as_grid(rows: list[list[str]]) -> pd.DataFrame:
-    columns = {k: pd.array(cells, "string") for k, cells in enumerate(zip_longest(*rows))}
-    return pd.DataFrame(columns, index=range(len(rows)))
+def _as_grid(rows: list[tuple[str, ...]]) -> pd.DataFrame:
+    width = max(map(len, rows))
+    cells = np.array([row + (None,) * (width - len(row)) for row in rows], object)
+    return pd.DataFrame(cells, dtype="string")
 
 
 def _likeliest_separator(sample: list[str]) -> str:
@@ -66,14 +68,16 @@ def _spaced(sample: list[str], sep: str) -> bool:
     return sep == " " or 0 < first.count(sep) == first.count(f"{sep} ")
 
 
-def _split(lines: Iterable[str], sep: str, spaced: bool, path: Path, skipped: int) -> Iterator[list[str]]:
+def _split(
+    lines: Iterable[str], sep: str, spaced: bool, path: Path, skipped: int
+) -> Iterator[tuple[str, ...]]:
     delimiter = sep if len(sep) == 1 else _STAND_IN
     lines = (line.replace(sep, delimiter) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = 0
     try:
         for row in reader:
-            yield row
+            yield tuple(row)  # unlike lists, these are no burden to the garbage collector
             line = reader.line_num
     except csv.Error as error:
         raise ValueError(

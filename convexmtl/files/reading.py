@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections import Counter
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
@@ -40,12 +41,22 @@ def table_of_frame(frame: pd.DataFrame, path: Path, format: TableFormat) -> Tabl
     return Table(path, cells.set_axis(pd.RangeIndex(1, len(frame) + 1)), header, format)
 
 
+def parquet_files(folder: Path) -> list[str]:
+    """The Parquet files below `folder`, with part.2 before part.10."""
+    found = [
+        str(path) for path in folder.resolve().rglob("[!._]*") if path.suffix in PARQUET and path.is_file()
+    ]
+    if not found:
+        raise ValueError(f"{folder} is a folder with no .parquet files")
+    return sorted(found, key=lambda name: re.sub("[0-9]+", lambda number: number[0].zfill(20), name))
+
+
 def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow
 
-    path.stat()  # a missing file is reported as such, and never tried as a URL
+    source: Any = parquet_files(path) if path.is_dir() else path.resolve(strict=True)
     try:
-        frame = pd.read_parquet(path.resolve(), dtype_backend="numpy_nullable")
+        frame = pd.read_parquet(source, dtype_backend="numpy_nullable")
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
     if frame.empty:

@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -26,9 +27,9 @@ class Table:
     header: tuple[str, ...]
     format: TableFormat
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return list(self.cells.columns)
+        return self.cells.columns.tolist()
 
     def find(self, name: str) -> str:
         """The table's own spelling of `name`, or an error with the nearest name that it has."""

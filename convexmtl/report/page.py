@@ -89,10 +89,20 @@ def _sharing(summary: Summary) -> Iterator[str]:
             tables.append(_table(rows, [f"mode{suffix}", "levels", "rank"]))
         if facts["variances"]:
             total = sum(facts["variances"].values()) or 1.0
-            rows = ([term, f"{100 * each / total:.1f} %"] for term, each in facts["variances"].items())
+            renamed = {"noise": "the tensor and noise"} if "ranks" in facts else {}
+            rows = (
+                [renamed.get(term, term), f"{100 * each / total:.1f} %"]
+                for term, each in facts["variances"].items()
+            )
             tables.append(_table(rows, ["term", "share of variance"]))
         yield _side_by_side(tables)
-    if "kernel" not in summary:
+    if "kernel" in summary:
+        yield (
+            "<p>Each term is a product of two ways in which labels can be alike. Under “constant” all are, and "
+            "under “identity” none; the others come from the side tables, from which pairs have rows, or from "
+            "the responses.</p>"
+        )
+    else:
         yield (
             "<p>A rank of r means that the levels of that mode differ through r common factors; 0 means that "
             "they needed none. Offsets and shared slopes lie outside the tensor.</p>"

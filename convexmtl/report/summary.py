@@ -55,8 +55,8 @@ def _tensor_facts(fit: Any) -> Summary:
     return {
         "loss": getattr(fit.loss, "name", fit.loss),
         "norm": str(fit.norm_),
-        "alpha": solution.alpha,
-        "radius": solution.radius,
+        "alpha": fit.alpha_,
+        "radius": fit.radius,
         "ranks": {str(mode): int(rank) for mode, rank in fit.modes_["rank"].items()},
         "levels": {str(mode): int(size) for mode, size in fit.modes_["levels"].items()},
         "variances": {str(term): float(variance) for term, variance in fit.variances_.items()},

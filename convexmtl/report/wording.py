@@ -20,7 +20,7 @@ _MAX_NAMES = 30
 def score_text(name: str, value: float) -> str:
     if math.isnan(value):
         return "undefined"
-    return f"{value:.4g}" if name in ("rmse", "mae") else f"{100 * value:.1f} %"
+    return f"{value:.4g}" if name in ("rmse", "mae") else f"{100 * value:z.1f} %"
 
 
 def data_rows(summary: Summary) -> Rows:
@@ -66,7 +66,8 @@ def model_rows(summary: Summary) -> Rows:
             continue
         size = "alpha" if facts["radius"] is None else "radius"
         yield f"Model{suffix}", f"{facts['loss']} loss, {facts['norm']} norm, {size} {facts[size]:.4g}"
-        yield f"Ranks{suffix}", _names(f"{mode} {rank}" for mode, rank in facts["ranks"].items())
+        ranks = _names(f"{mode} {rank}" for mode, rank in facts["ranks"].items())
+        yield f"Ranks{suffix}", ranks if any(facts["ranks"].values()) else f"{ranks} (the tensor is zero)"
 
 
 def certificate_rows(summary: Summary) -> Rows:

@@ -183,6 +183,14 @@ def test_a_classifier(run, sales, classes):
     assert (shares.idxmax(axis=1) == "probability_" + table["prediction"]).all()
 
 
+def test_classes_spelled_two_ways_are_one(run, sales):
+    ones = np.where(sales.index % 2, "1", "1.0")
+    sales.assign(sold=np.where(sales["price"] > 0, ones, "0")).to_csv("sales.csv", index=False)
+    summary = run(f"{FIT} --loss hinge --holdout 0.3 --json").json
+    assert summary["classes"] == ["0", "1"]
+    assert summary["holdout"]["scores"]["sold"]["model"]["accuracy"] > 0.9
+
+
 def test_a_side_table_is_joined_and_saved(run, sales):
     products = pd.DataFrame(
         {"id": range(20), "title": [f"Café {k}" for k in range(20)], "price": np.arange(20) / 10}
@@ -233,6 +241,8 @@ def test_a_gp_with_a_side_table(run, sales):
         (f"{FIT} --tasks sold", "'sold' is named twice"),
         (f"{FIT} --holdout 20", "--holdout: must be between 0 and 1"),
         (f"{FIT} --holdout 0.001", "too few"),
+        (f"{FIT} --loss logistic", "'sold' holds fractions"),
+        (FIT.replace("sales.csv", "."), "a folder with no .parquet files"),
         (f"{FIT} --radius 1", "--alpha or --radius"),
         (f"{FIT} --norm mode:shoe", "mode:shop"),
         (f"{FIT} --model gp", "--norm belongs to the multilinear model"),

@@ -223,6 +223,15 @@ def test_parquet_keeps_long_integers_beside_holes_and_its_named_index(folder):
     assert table.column("id").labels().dropna().tolist() == [str(2**60 + 1)]
 
 
+def test_a_folder_is_read_in_order_with_the_columns_in_its_paths(tmp_path):
+    for part in range(12):
+        (tmp_path / f"year={part // 11}").mkdir(exist_ok=True)
+        pd.DataFrame({"x": [part]}).to_parquet(tmp_path / f"year={part // 11}" / f"part.{part}.parquet")
+    table = read_table(tmp_path)
+    assert table.column("x").numbers().tolist() == list(range(12))
+    assert table.column("year").labels().tolist() == ["0"] * 11 + ["1"]
+
+
 @pytest.mark.parametrize("name", ["table.xlsx", "table.parquet", "table.xls"])
 def test_a_file_that_is_not_what_its_name_says(read, name):
     with pytest.raises(ValueError, match=name):

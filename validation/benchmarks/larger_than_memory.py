@@ -20,7 +20,7 @@ from validation.benchmarks import harness
 SHAPE, RANKS = (20, 20, 5), (5, 5, 2)
 TASKS = ["task1", "task2"]
 PARTITION_ROWS = 250_000
-SMALL_ROWS = 4_000_000
+SMALL_ROWS = 3_000_000
 WORKERS, WORKER_MEMORY = 2, "1GB"
 
 
