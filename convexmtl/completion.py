@@ -47,7 +47,8 @@ def _complete_frame(table: Any, options: dict[str, Any]) -> Any:
         return table.with_columns(type(table)(changed).get_columns())
     result = table.copy()
     for name, column in changed.items():
-        result[name] = pd.array(column, frame[name].dtype) if frame[name].dtype.kind == "f" else column
+        dtype = frame[name].dtype
+        result[name] = pd.Series(column, dtype=dtype if dtype.kind == "f" else None).array
     return result
 
 

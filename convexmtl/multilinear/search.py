@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from convexmtl import fast, progress
-from convexmtl.core.arrays import Floats
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Constraint, Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
@@ -24,6 +23,7 @@ from convexmtl.core.solution import Solution
 from convexmtl.fast.losses import implement
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.groups import group_ids
+from convexmtl.multilinear.paths import Path, Yardstick, tabulate
 from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.settings import Candidate
 
@@ -31,10 +31,8 @@ TOLERANCE = 1e-3  # the gap at which a fold's fit is good enough to score
 MAX_ITER = 1000
 STEP = 2**-0.5  # from one alpha to the next
 MAX_STEPS = 27  # down to 1e-4 of alpha_max
-CHANGE = 1e-3  # the least relative change in held-out loss that counts
 EXACT = 3e-6  # an objective, as a share of the variance of y, that leaves the tensor nothing to explain
 ZERO = Constraint(0.0)
-RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,40 +72,6 @@ class Fold:
         return float(np.average(losses, weights=rows.weights)), solution
 
 
-@dataclass(eq=False)
-class Path:
-    """One norm's walk. `losses` holds each fold's held-out loss at the `alphas` visited so far."""
-
-    candidate: Candidate
-    alphas: list[float | None]
-    forms: list[Form]
-    shares: Floats  # each fold's part of the held-out weight
-    negligible: float  # a held-out loss that is not worth lowering
-    latest: Sequence[Solution | None]
-    losses: list[Floats] = field(default_factory=list)
-    best: int = 0
-    best_solution: Solution | None = None
-
-    @property
-    def curve(self) -> Floats:
-        return np.reshape(self.losses, (-1, len(self.shares))) @ self.shares
-
-    @property
-    def finished(self) -> bool:
-        curve = self.curve
-        if len(curve) in (0, len(self.forms)):
-            return bool(len(curve))
-        turned = len(curve) > self.best + 2 and curve[-1] > (1 + CHANGE) * curve[self.best]
-        flat = len(curve) > 6 and np.ptp(curve[-3:]) <= CHANGE * curve[-1] + self.negligible
-        return bool(turned or flat or curve[-1] <= self.negligible)
-
-    def record(self, scores: Sequence[tuple[float, Solution]]) -> None:
-        self.losses.append(np.array([loss for loss, _ in scores]))
-        self.latest = [solution for _, solution in scores]
-        if len(self.losses) == 1 or self.curve[-1] < (1 - 1e-9) * self.curve[self.best]:
-            self.best, self.best_solution = len(self.losses) - 1, self.latest[0]
-
-
 def choose(
     whole: Problem,
     rows: Rows,
@@ -118,21 +82,20 @@ def choose(
 ) -> Choice:
     """The best of `candidates` for `whole`, the problem of `rows`: at `form`, or at any alpha."""
     if form is not None and len(candidates) == 1:
-        return Choice(candidates[0], form, vars(form).get("alpha"), None, _results([], None))
+        return Choice(candidates[0], form, vars(form).get("alpha"), None, tabulate([], None))
     folds = [Fold.of(whole, rows, split) for split in splits if _usable(whole, rows, split)]
     if not folds:
         alphas, forms = _grid(whole, candidates[0].norm, form)
-        return Choice(candidates[0], forms[0], alphas[0], None, _results([], None))
-    held = np.array([fold.held_out.weights.sum() for fold in folds])
+        return Choice(candidates[0], forms[0], alphas[0], None, tabulate([], None))
     variance = np.cov(rows.y, aweights=rows.weights, ddof=0).item()
     negligible = (1e-3 if whole.loss.binary else 1e-10) * variance
+    yardstick = Yardstick.of([fold.held_out for fold in folds], negligible)
     one_thread = threadpool_limits(1) if effective_n_jobs(n_jobs) > 1 else nullcontext()
     with one_thread, warnings.catch_warnings(), Parallel(n_jobs, prefer="threads") as parallel:
         # A fold that stops short of its gap is still scored on what it predicts.
         warnings.simplefilter("ignore", ConvergenceWarning)
         paths = [
-            Path(each, *_grid(whole, each.norm, form), held / held.sum(), negligible, [None] * len(folds))
-            for each in candidates
+            Path(each, *_grid(whole, each.norm, form), yardstick, [None] * len(folds)) for each in candidates
         ]
         if form is None:  # every path starts from the same fits, with W = 0
             scores = parallel(delayed(fold.score)(candidates[0].norm, ZERO, None) for fold in folds)
@@ -157,7 +120,7 @@ def choose(
         winner.forms[best],
         winner.alphas[best],
         winner.best_solution,
-        _results(paths, winner),
+        tabulate(paths, winner),
     )
 
 
@@ -186,18 +149,3 @@ def _largest_curvature(problem: Problem) -> float:
     """max over tasks of Σ_i ω_i ‖x_i‖²: a ridge far above it leaves W near 0."""
     squares = 1.0 if problem.x is None else np.square(problem.x).sum(axis=1)
     return float(np.bincount(group_ids(problem.tasks), problem.row_weights * squares).max())
-
-
-def _results(paths: Sequence[Path], winner: Path | None) -> pd.DataFrame:
-    records = [
-        (
-            str(path.candidate.given),
-            alpha,
-            mean,
-            math.sqrt(path.shares @ (losses - mean) ** 2 / (len(losses) - 1 or math.nan)),
-            path is winner and step == path.best,
-        )
-        for path in paths
-        for step, (alpha, losses, mean) in enumerate(zip(path.alphas, path.losses, path.curve, strict=False))
-    ]
-    return pd.DataFrame(records, columns=list(RESULT_TYPES)).astype(RESULT_TYPES)

@@ -14,7 +14,7 @@ from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored
 from convexmtl.multilinear.fitting import Fit
 from convexmtl.multilinear.layout import Layout
-from convexmtl.multilinear.search import RESULT_TYPES
+from convexmtl.multilinear.paths import RESULT_TYPES
 from convexmtl.multilinear.units import Units
 
 # The only classes that a file can have built.

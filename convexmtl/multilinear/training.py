@@ -81,7 +81,7 @@ def prepare(
     source, used = observed.nonzero()[0], observed.any(axis=1)
     if not used.any():
         raise ValueError("y has no value in any row of positive weight: every entry is NaN")
-    frame = whole if used.all() else whole.iloc[used]
+    frame = whole if used.all() else whole.iloc[np.flatnonzero(used)]
     layout = _lay_out(settings, frame, task_columns, targets[used], target_names, row_weights[used])
     if len(source) * len(layout.encoder.names) > MAX_ENCODED_ENTRIES:
         raise TooLargeError(
