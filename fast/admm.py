@@ -113,11 +113,14 @@ class Admm:
             tensor = split.tensor()
             curvature = self._curvature(tensor if tensor.any() else self.descent) / sigma
             primal, dual = np.array([block.sizes() for block in split.blocks]).T
+            slack = not dual.any()
             dual += 1e-12 * (curvature or 1.0) * primal.max() + 1e-150
             pooled = primal.sum() / dual.sum()
             if curvature:
                 ratios = (primal / dual).clip(pooled / 10, pooled * 10) * curvature
-                steps = split.step_factor * np.sqrt(ratios.clip(0.02, 1e8)) / curvature
+                # A constraint may not bind at first, which says little: the steps then grow review by review.
+                ceiling = 30.0 * 100 ** min(self._count // 3, 4) if slack else 1e8
+                steps = split.step_factor * np.sqrt(ratios.clip(0.02, ceiling)) / curvature
             else:
                 steps = np.full(len(primal), pooled or 1.0)
         return np.append(self._bias * steps, self._bias * sigma if self.side.n_state else sigma)

@@ -61,7 +61,7 @@ def _load(split: Splitting, start: Start, descent: Floats) -> None:
 
 def _shares(split: Splitting, earlier: Mapping[int, Floats], descent: Floats) -> list[Floats]:
     """The earlier split, with what it lacks of G dealt out by weight."""
-    modes = [block.unfolding.mode for block in split.blocks]
+    modes = [block.unfolding.mode or 0 for block in split.blocks]
     shares = [split.grid.inner(earlier[mode]) if mode in earlier else 0.0 for mode in modes]
     lack = (descent - sum(shares)) / sum(block.weight for block in split.blocks)
     return [share + block.weight * lack for block, share in zip(split.blocks, shares, strict=True)]

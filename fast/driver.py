@@ -60,15 +60,16 @@ class Proof:
 
 
 def drive(
-    steps: Iterable[Step], proof: Proof, limits: Limits, on_check: Callable[[], None] | None = None
+    steps: Iterable[Step], proof: Proof, limits: Limits, on_check: Callable[[], object] | None = None
 ) -> None:
     """Run until the proof's gap is within tolerance, or a limit is reached.
 
-    A certificate costs more than an iteration, so it is taken when the step's error, times the ratio of gap to
-    error at the last certificate, predicts success; and at geometrically growing counts, in case that ratio has gone stale.
+    A certificate costs more than an iteration. It is taken when the step's error, times the ratio of gap to
+    error at the last certificate, predicts success; and at growing intervals, in case that ratio has gone stale.
     """
     ratio, recheck = 1.0, _FIRST_RECHECK
-    for proof.n_iter, step in enumerate(steps, proof.n_iter + 1):
+    for step in steps:
+        proof.n_iter += 1
         spent = limits.spent(proof.n_iter)
         stale = proof.n_iter >= recheck and (step.error < np.inf or on_check is not None)
         if spent or step.error * ratio <= limits.tol or stale:

@@ -1,6 +1,8 @@
 """Each loss ℓ(z, y), with what the solvers ask of it. θ stands for −ℓ′(z), or a subgradient of it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +92,7 @@ class Hinge(Absolute):
         return np.maximum(1 - self.y * z, 0)
 
     def pull(self, z: Floats) -> Floats:
-        return self.y * (self.y * z < 1)
+        return np.where(self.y * z < 1, self.y, 0.0)
 
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         return self.y * ((1 - self.y * s) / step).clip(0, 1)
@@ -103,7 +105,7 @@ class Logistic(Loss):
         return np.asarray(np.maximum(-self.y * z, 0) + np.log1p(np.exp(-np.abs(z))))
 
     def pull(self, z: Floats) -> Floats:
-        return self.y * _miss(self.y * z)
+        return np.asarray(self.y * _miss(self.y * z))
 
     def dual(self, theta: Floats) -> Floats:
         p = (self.y * theta).clip(1e-300, 1 - 1e-16)
@@ -132,12 +134,17 @@ class Logistic(Loss):
 
 def _miss(margin: Floats) -> Floats:
     """The probability of the wrong label."""
-    return 1 / (1 + np.exp(np.minimum(margin, 700)))
+    return np.asarray(1 / (1 + np.exp(np.minimum(margin, 700))))
 
 
-_BY_NAME = {"squared": Squared, "huber": Huber, "absolute": Absolute, "hinge": Hinge, "logistic": Logistic}
+_BY_NAME: dict[str, Callable[[Floats, Any], Loss]] = {
+    "squared": Squared,
+    "huber": Huber,
+    "absolute": Absolute,
+    "hinge": Hinge,
+    "logistic": Logistic,
+}
 
 
 def implement(description: losses.Loss, y: Floats) -> Loss:
-    loss: Loss = _BY_NAME[description.name](y, description)
-    return loss
+    return _BY_NAME[description.name](y, description)

@@ -13,7 +13,7 @@ from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.blocks import Blocks
 from convexmtl.fast.effects import Effects, Term
 
-_DIRECT_WIDTH = 600  # operations per stored entry of the border that a direct solve may cost
+_DIRECT_WORK = 18_000  # operations per stored entry of the border that a direct solve may cost
 _DIRECT_ENTRIES = 20_000_000
 _LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
 _CG_REDUCTION = 1e-3  # each call is warm-started, and so refines the last
@@ -41,7 +41,7 @@ class EffectRegression:
             (values.ravel(), renumber[positions].ravel(), np.arange(n + 1) * used), shape=(n, width)
         )
         self._solver: Floats | None = None
-        if width <= 2 * used or (width**2 <= _DIRECT_WIDTH * 30 * used and n * width <= _DIRECT_ENTRIES):
+        if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
             dense = self._border.toarray()
             self._left = self._eliminate(dense)
             self._solver = _inverse(dense.T @ self._left + np.diag(self._ridges))
@@ -145,7 +145,7 @@ def _starts(counts: Ints) -> Ints:
 def _inverse(matrix: Floats) -> Floats:
     """The inverse of a positive definite matrix, kept finite where a ridge is lost in rounding."""
     scale = np.outer(*[np.abs(matrix.diagonal()).clip(1e-300) ** -0.5] * 2)
-    return np.linalg.inv(matrix * scale + 1e-15 * np.eye(len(matrix))) * scale
+    return np.asarray(np.linalg.inv(matrix * scale + 1e-15 * np.eye(len(matrix))) * scale)
 
 
 def _conjugate_gradients(times: Callable[[Floats], Floats], rhs: Floats, diagonal: Floats) -> Floats:

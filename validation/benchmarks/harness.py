@@ -46,6 +46,11 @@ def _with_peak(job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     return job(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
+def resident() -> float:
+    """The memory that this process holds now, in MB. Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+
+
 def duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 

@@ -1,0 +1,73 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from convexmtl import ConvergenceWarning, Effect, datasets, fast, reference
+
+SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
+
+
+@pytest.mark.parametrize("method", ["admm", "factored"])
+@pytest.mark.parametrize("limit", [{"max_iter": 3}, {"max_seconds": 0}])
+def test_a_limit_warns_with_the_gap_and_still_proves_it(limit, method):
+    problem = SAMPLE.problem()
+    with pytest.warns(ConvergenceWarning, match=next(iter(limit))) as caught:
+        solution = fast.solve(problem, alpha=0.005, method=method, **limit)
+    assert not solution.converged
+    assert f"{solution.gap:.2e}" in str(caught[0].message)
+    assert reference.certify(problem, solution).gap == pytest.approx(solution.gap, rel=1e-6)
+
+
+def test_the_callback_sees_the_gap_close():
+    seen = []
+    solution = fast.solve(SAMPLE.problem(loss="absolute"), alpha=0.02, callback=seen.append)
+    gaps = [each.gap for each in seen]
+    assert len(gaps) > 1
+    assert gaps == sorted(gaps, reverse=True)
+    assert gaps[-1] == solution.gap
+
+
+@pytest.mark.parametrize(
+    ("norm", "method"),
+    [("overlapped", "admm"), ("latent", "admm"), ("ridge", "admm"), ("latent", "factored")],
+)
+def test_a_warm_start_saves_iterations_and_any_start_gives_the_same_answer(norm, method):
+    problem = SAMPLE.problem(intercept=True, effects=[Effect((1,), 0.1)])
+    cold = fast.solve(problem, norm, alpha=0.01, tol=1e-9, method=method)
+    assert fast.solve(problem, norm, alpha=0.01, start=cold, method=method).n_iter <= 3
+    for other in ("overlapped", "mode:2", "ridge"):
+        start = fast.solve(SAMPLE.problem(loss="huber"), other, radius=1.0)
+        solution = fast.solve(problem, norm, alpha=0.01, start=start, method=method)
+        assert solution.objective == pytest.approx(cold.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("norm", ["overlapped", "scaled_latent"])
+def test_the_default_path_falls_from_alpha_max(norm):
+    problem = SAMPLE.problem()
+    path = fast.path(problem, norm)
+    assert [each.alpha for each in path] == pytest.approx(
+        fast.alpha_max(problem, norm) * np.geomspace(1, 1e-3, 20)
+    )
+    assert not path[0].weights.any()
+    assert path[1].weights.any()
+    assert all(reference.certify(problem, each).gap <= 1.001e-6 for each in path)
+
+
+def test_threads_that_share_a_problem_agree():
+    problem = SAMPLE.problem(intercept=True, effects=[Effect((2,), 0.1, range(6))])
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: fast.solve(problem, alpha=0.01).weights, range(8))
+    assert all((each == first).all() for each in others)
+
+
+def test_the_solvers_load_no_heavy_library():
+    code = "import sys; from convexmtl import Problem, fast; print(*sys.modules)"
+    run = subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert "convexmtl.fast" in run.stdout.split()
+    assert not {"cvxpy", "sklearn", "matplotlib", "pandas"} & set(run.stdout.split())

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from convexmtl import Effect, Problem, TooLargeError, datasets, fast, reference
+from convexmtl.fast import methods
+from convexmtl.fast.factored import operator_norm, search
+
+
+def small(kind, loss):
+    rng = np.random.default_rng(0)
+    weights = 8 * datasets.make_tensor((12, 9, 4), (2, 2, 2))
+    if kind == "regression":
+        sample = datasets.draw_rows(weights, rng.integers((9, 4), size=(300, 2)), noise=0.3)
+        x, y, tasks, shape, effects = sample.x, sample.y, sample.tasks, (9, 4), [Effect((2,), 0.1, [0, 1])]
+    else:
+        tasks = rng.integers((12, 9, 4), size=(250, 3))
+        x, y, shape, effects = (
+            None,
+            weights[*tasks.T] + 0.3 * rng.standard_normal(250),
+            (12, 9, 4),
+            [Effect((0,), 0.1)],
+        )
+    return Problem(
+        x, np.sign(y) if loss == "logistic" else y, tasks, shape, loss=loss, intercept=True, effects=effects
+    )
+
+
+@pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.parametrize("norm", ["latent", "scaled_latent", "mode:1"])
+@pytest.mark.parametrize("loss", ["squared", "huber", "logistic"])
+@pytest.mark.parametrize("kind", ["regression", "completion"])
+def test_factors_agree_with_admm_and_pass_the_independent_certificate(kind, loss, norm, constrained):
+    problem = small(kind, loss)
+    level = {"radius": 3.0} if constrained else {"alpha": 0.2 * fast.alpha_max(problem, norm)}
+    factored, admm = (fast.solve(problem, norm, method=method, **level) for method in ("factored", "admm"))
+    assert factored.method == "factored"
+    assert factored.objective == pytest.approx(admm.objective, rel=1e-6)
+    assert reference.certify(problem, factored).gap <= 1.001e-6
+
+
+def scattered(problem, stretch):
+    """The same rows on a far larger grid, most of whose levels have no data."""
+    shape = [stretch * size for size in problem.task_shape]
+    return Problem(problem.x, problem.y, stretch * problem.tasks, shape, intercept=True)
+
+
+@pytest.mark.parametrize("kind", ["regression", "completion"])
+def test_empty_levels_change_nothing_and_cost_nothing(kind):
+    compact, huge = (scattered(small(kind, "squared"), stretch) for stretch in (1, 20_000))
+    top = fast.alpha_max(huge, "latent")
+    assert top == pytest.approx(fast.alpha_max(compact, "latent"), rel=1e-10)
+    held, factored = (
+        fast.path(problem, "latent", alphas=[top, top / 3, top / 6], tol=1e-8) for problem in (compact, huge)
+    )
+    assert factored[0].ranks == (0, 0, 0)
+    assert factored[-1].ranks == held[-1].ranks
+    assert factored[-1].predict(huge.x, huge.tasks) == pytest.approx(
+        held[-1].predict(compact.x, compact.tasks), abs=1e-3
+    )
+    assert reference.certify(huge, factored[-1]).gap <= 1.001e-8
+    with pytest.raises(TooLargeError, match="predict, entries or parts"):
+        _ = factored[-1].weights
+
+
+@pytest.mark.parametrize("norm", ["overlapped", "scaled_latent"])
+def test_every_trace_norm_of_a_huge_matrix_is_solved(norm):
+    problem = Problem.from_entries([[0, 0], [5, 7]], [3.0, -1.0], (10**6, 4 * 10**6))
+    weight = 2 if norm == "overlapped" else 1 / 2000
+    solution = fast.solve(problem, norm, alpha=1 / weight, tol=1e-12)
+    assert solution.entries([[0, 0], [5, 7], [0, 7]]) == pytest.approx([1, 0, 0], abs=1e-5)
+    assert reference.certify(problem, solution).gap < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("norm", "loss"), [("overlapped", "squared"), ("ridge", "squared"), ("latent", "absolute")]
+)
+def test_what_needs_the_whole_tensor_is_refused_with_its_size(norm, loss):
+    problem = Problem.from_entries([[0, 0, 0]], [1.0], (5000, 2000, 20), loss=loss)
+    with pytest.raises(TooLargeError, match=r"5,000 × 2,000 × 20.*scaled_latent"):
+        fast.solve(problem, norm, alpha=0.1)
+
+
+def test_a_random_start_bound_is_declared_and_holds(monkeypatch):
+    monkeypatch.setattr(operator_norm, "_ALWAYS_GRAM", 0)
+    monkeypatch.setattr(operator_norm, "_LARGEST_GRAM", 0)
+    problem = small("completion", "squared")
+    solution = fast.solve(problem, "mode:0", alpha=0.01, tol=1e-3, method="factored")
+    assert solution.failure_probability == 1e-9
+    assert solution.lower_bound <= fast.solve(problem, "mode:0", alpha=0.01, tol=1e-10).objective
+
+
+def test_a_rank_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(search, "MAX_FACTOR_ENTRIES", 100)
+    with pytest.raises(TooLargeError, match="larger alpha"):
+        fast.solve(small("completion", "squared"), "mode:0", alpha=1e-4, method="factored")
+
+
+def test_admm_takes_over_from_a_slow_factored_solve(monkeypatch):
+    for name, value in (("_SPARSE_FROM", 0), ("_SPARSE_SHARE", 1), ("_PATIENCE", 10)):
+        monkeypatch.setattr(methods, name, value)
+    problem, seen = small("completion", "squared"), []
+    solution = fast.solve(problem, alpha=0.005, callback=lambda each: seen.append(each.method))
+    assert (seen[0], solution.method) == ("factored", "admm")
+    assert reference.certify(problem, solution).gap <= 1.001e-6

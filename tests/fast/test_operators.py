@@ -1,0 +1,115 @@
+"""Each matrix-free piece against its dense twin."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import linalg, optimize
+
+from convexmtl import Effect, Problem
+from convexmtl.core.losses import LOSSES
+from convexmtl.fast import losses, regression
+from convexmtl.fast.blocks import Blocks
+from convexmtl.fast.factored import operator_norm
+from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.rows import Rows
+from convexmtl.fast.shrinker import Shrinker
+
+
+def dense(blocks):
+    return blocks.times(np.eye(blocks.columns[-1]))
+
+
+def check_blocks(sizes, seed):
+    rng = np.random.default_rng(seed)
+    pieces = [rng.standard_normal(size) * rng.integers(2, size=size[1]) for size in sizes]
+    edges = np.vstack(([0, 0], np.cumsum(sizes, axis=0))).T.copy()
+    blocks, matrix = (
+        Blocks(np.concatenate([each.ravel() for each in pieces]), *edges),
+        linalg.block_diag(*pieces),
+    )
+    u, v = (rng.standard_normal(size) for size in matrix.shape)
+    np.testing.assert_allclose(blocks.times(v), matrix @ v, atol=1e-10)
+    np.testing.assert_allclose(blocks.transposed_times(u), u @ matrix, atol=1e-10)
+    basis, factor = map(dense, blocks.qr())
+    np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
+    np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-10)
+    inverse, white = map(dense, blocks.whitened(3.0))
+    np.testing.assert_allclose(
+        inverse.T @ inverse, np.linalg.inv(np.eye(len(u)) + 3 * matrix @ matrix.T), atol=1e-10
+    )
+    np.testing.assert_allclose(white, inverse @ matrix, atol=1e-10)
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(1, 6)), min_size=1, max_size=5), st.integers(0, 99))
+def test_block_matrices(sizes, seed):
+    check_blocks(sizes, seed)
+
+
+def test_a_large_block_among_small_ones():
+    check_blocks([(3, 2), (260, 100), (2, 4)], 0)
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_regression_on_crossed_and_nested_effects(direct, monkeypatch):
+    monkeypatch.setattr(regression, "_DIRECT_WORK", 10**9 if direct else 0)
+    rng = np.random.default_rng(0)
+    effects = [Effect((1,), 0.02, [0, 1]), Effect((2,), 0.01), Effect((1, 3), 0.1), Effect((), 0.3, [1])]
+    tasks = rng.integers((12, 15, 2), size=(150, 3))
+    rows = Rows(
+        Problem(
+            rng.standard_normal((150, 2)), np.ones(150), tasks, (12, 15, 2), intercept=True, effects=effects
+        )
+    )
+    basis, factor = rows.reduced
+    design = np.column_stack([rows.predict(rows.zeros(), unit) for unit in np.eye(rows.effects.size)])
+    design = dense(basis) @ design / np.sqrt(150)
+    v, beta = rng.standard_normal(len(design)), np.zeros(rows.effects.size)
+    solver = regression.EffectRegression(rows.effects, factor, 2.0)
+    for _ in range(1 if direct else 5):
+        beta, residual = solver.solve(v, beta)
+    assert beta == pytest.approx(
+        np.linalg.solve(design.T @ design + np.diag(2 * rows.effects.ridges), v @ design)
+    )
+    assert residual == pytest.approx(v - design @ beta)
+
+
+@pytest.mark.parametrize("threshold", [1e-7, 5.0])
+@pytest.mark.parametrize("side", [1, 9, 20, 60, 200])
+def test_every_route_thresholds_singular_values(side, threshold):
+    rng = np.random.default_rng(side)
+    shrinker, out = Shrinker(side), np.empty((side, 210))
+    matrix = rng.standard_normal((side, 3)) @ rng.standard_normal((3, 210))
+    for _ in range(3):
+        matrix += 1e-8 * rng.standard_normal(matrix.shape)
+        shrinker.decompose(matrix)
+        shrinker.shrink(matrix, threshold, out)
+    u, s, vt = np.linalg.svd(matrix, full_matrices=False)
+    assert np.abs(out - u * (s - threshold).clip(0) @ vt).max() < 1e-10
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@given(y=st.sampled_from([-1.0, 1.0]), s=st.floats(-30, 30), power=st.floats(-2, 4), guess=st.floats(-50, 50))
+def test_each_prox_minimises_and_meets_fenchel_young(name, y, s, power, guess):
+    loss, step = losses.implement(LOSSES[name], np.array([y])), 10**power
+    theta = loss.prox(np.array([s]), step, np.array([guess]))
+    z = s + step * theta
+    best = optimize.minimize_scalar(
+        lambda t: loss.value(np.array([t]))[0] + (t - s) ** 2 / (2 * step), tol=1e-12
+    )
+    assert z[0] == pytest.approx(best.x, abs=1e-4)
+    assert loss.value(z) == pytest.approx(loss.dual(theta) - theta * z, abs=1e-8)
+
+
+@pytest.mark.parametrize("slack", [0.3, 1e-2])
+def test_the_random_start_bound_is_above_the_norm_and_within_its_slack(slack, monkeypatch):
+    monkeypatch.setattr(operator_norm, "_ALWAYS_GRAM", 0)
+    monkeypatch.setattr(operator_norm, "_LARGEST_GRAM", 0)
+    rng = np.random.default_rng(0)
+    tensor = np.where(rng.random((300, 20, 20)) < 0.05, rng.standard_normal((300, 20, 20)), np.nan)
+    rows = Rows(Problem.from_tensor(tensor))
+    unfolding, norm = SparseUnfolding(rows, 0), np.linalg.norm(np.nan_to_num(tensor).reshape(300, -1), 2)
+    bound, certain = operator_norm.upper_bound(unfolding, rows.loss.y, slack, 1e-9, rng)
+    assert not certain
+    assert norm <= bound <= norm * (1 + slack + 1e-12)
+    assert operator_norm.estimate(unfolding, rows.loss.y) == pytest.approx(norm, rel=1e-10)
