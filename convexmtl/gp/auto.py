@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Floats
+from convexmtl.fast.gp.threads import cores
+from convexmtl.gp.cold import terms_for_all_levels
 from convexmtl.gp.evidence import maximise_evidence
 from convexmtl.gp.features import Blocks, describe_levels, side_blocks
 from convexmtl.gp.observations import Observations
@@ -16,7 +18,7 @@ from convexmtl.progress import report, track
 
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
-_WORTHWHILE = 1e-3  # the share of the held-out squared error that a round must remove to earn another
+_WORTHWHILE = 1e-3  # to earn another, a round must remove this share of the error, and a tenth of it of y's
 _MAX_GAIN = 4.0
 
 
@@ -37,6 +39,7 @@ class Trial:
         return float(np.mean(self.errors**2))
 
 
+@cores()
 def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generator) -> Tuned:
     seed = int(rng.integers(2**32))
     blocks = [side_blocks(side, shares) for side, shares in zip(sides, data.shares, strict=True)]
@@ -55,7 +58,8 @@ def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generato
     variances = [
         (row_names[a], col_names[b], each) for (a, b), each in np.ndenumerate(mixture.variances()) if each
     ]
-    return Tuned(mixture.complete_terms(), mixture.noise, variances, history, len(schedule), {}, fit.x[0])
+    terms = terms_for_all_levels(mixture, data, fit.surface)
+    return Tuned(terms, mixture.noise, variances, history, len(schedule), {}, fit.x[0])
 
 
 def _first_fit(data: Observations, blocks: list[Blocks], seed: int, stage: str) -> Fit:
@@ -68,7 +72,7 @@ def _validate(
 ) -> tuple[list[Gains], list[float], float]:
     """The gains of each round worth making, every round's error, and the scale that fits variances to it."""
     share = min(0.1, 20_000 / len(data))
-    splits = data.splits(share, min(4, math.ceil(2_000 / (share * len(data)))), rng)
+    splits = data.splits(share, min(3, math.ceil(2_000 / (share * len(data)))), rng)
     fits = [_first_fit(split.train, blocks, seed, "validation weights") for split in splits]
     firsts = [fit.mixture for fit in fits]
     best = Trial(Gains(np.zeros(N_GAINS), 1.0), fits, [split.test for split in splits])
@@ -81,7 +85,7 @@ def _validate(
         if trial.loss < best.loss:
             schedule.append(trial.gains)
             best = trial
-        if trial.loss > (1 - _WORTHWHILE) * losses[-2]:
+        if losses[-2] - trial.loss < _WORTHWHILE * max(trial.loss, 0.1):
             break
     scale = 1.0
     if schedule:

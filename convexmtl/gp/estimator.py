@@ -56,7 +56,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         side: Mapping[Any, Any] | None = None,
         kernel: str = "auto",
         tol: float = 1e-6,
-        samples: int = 128,
+        samples: int = 64,
         random_state: Any = 0,
     ) -> None:
         self.tasks = tasks
@@ -153,7 +153,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._facts, self._axes = facts, axes
         self.posterior_, self.problem_ = posterior, posterior.problem
         self.tasks_: list[Hashable] = facts["tasks"]
-        self.n_features_in_, self.n_rows_ = 2, len(self.problem_.y)
+        self.n_features_in_, self.n_rows_ = len(facts["columns"]), len(self.problem_.y)
         vars(self).pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in facts["columns"]):
             self.feature_names_in_ = np.array(facts["columns"], dtype=object)
@@ -185,12 +185,12 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if len(tasks) != 2:
             given = f"X has {len(tasks)} feature(s)" if self.tasks is None else f"tasks names {len(tasks)}"
             raise ValueError(
-                f"MultitaskGP takes exactly two task columns, but {given}; what describes a label goes in side="
+                f"MultitaskGP takes exactly two task columns, but {given}. Other columns go in side="
             )
         if others := [name for name in frame.columns if name not in tasks]:
             raise ValueError(
-                f"MultitaskGP takes only its two task columns, but X also has {others[0]!r}: drop it, or move "
-                f"what describes a label into a table for side={{{tasks[0]!r}: table}}"
+                f"MultitaskGP takes only its two task columns, but X also has {others[0]!r}: drop it, or "
+                f"move what describes a label into a table for side={{{tasks[0]!r}: table}}"
             )
         return list(tasks)
 

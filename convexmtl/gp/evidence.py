@@ -20,7 +20,7 @@ from convexmtl.gp.observations import Observations
 from convexmtl.progress import track
 
 STEPS = 12
-MIN_NOISE = 1e-5  # of the variance of y; less would only make the solves slower
+MIN_NOISE = 1e-3  # of the variance of y; less would only make the solves slower
 _TOL = 0.03
 
 
@@ -30,11 +30,11 @@ def maximise_evidence(data: Observations, rows: Features, cols: Features, seed: 
     x = subspace = None
     for step in track(range(STEPS), stage, STEPS):
         system = mixture.system(data, subspace if step % 4 else None)
-        subspace, unit = system.subspace, np.sqrt(mixture.noise)
         # The same seeds at every step, so that the last solutions are a close start.
         draws = [system.covariance.draw_observed(np.random.default_rng([seed, k])) for k in range(n_draws)]
-        targets = np.array([data.y / unit, *draws])
+        targets = np.array([data.y / np.sqrt(mixture.noise), *draws])
         x = system.estimate(targets, _TOL / max(1.0, float(np.std(draws))), x)
+        subspace = system.subspace
         shown, *drawn = (_energies(mixture, data, each) for each in x)
         noise_ratio = float(x[0] @ x[0] / np.vecdot(x[1:], x[1:]).mean())
         mixture = _updated(mixture, shown, np.mean(drawn, axis=0), noise_ratio)

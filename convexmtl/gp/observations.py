@@ -26,10 +26,10 @@ class Observations:
     def entries(self) -> Entries:
         return Entries(self.rows, self.cols, self.shape)
 
-    @cached_property
-    def shares(self) -> list[Floats]:
+    @property
+    def shares(self) -> tuple[Floats, Floats]:
         """For each axis, the share of the observations that each level has."""
-        return [counts / len(self) for counts in self.entries.counts]
+        return self.entries.shares
 
     def take(self, chosen: Ints) -> "Observations":
         return Observations(self.rows[chosen], self.cols[chosen], self.y[chosen], self.shape)

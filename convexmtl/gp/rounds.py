@@ -11,7 +11,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.gp.covariance import Covariance
-from convexmtl.fast.gp.preconditioner import Subspace
+from convexmtl.fast.gp.subspace import Subspace
 from convexmtl.fast.gp.surface import Surfaces
 from convexmtl.gp.evidence import MIN_NOISE
 from convexmtl.gp.measuring import measure

@@ -69,8 +69,8 @@ def tune(kind: str, data: Observations, sides: list[Floats | None], rng: np.rand
     """σ² and λ by three-fold cross-validation, and the number of rounds by a validation set of 5 %."""
     if max(data.shape) - 1 > MAX_LEVELS:
         raise TooLargeError(
-            f"kernel={kind!r} is dense, and limited to {MAX_LEVELS:,} labels in each task column, but these have "
-            f"{describe(tuple(size - 1 for size in data.shape))}: use kernel='auto'"
+            f"kernel={kind!r} is dense, and limited to {MAX_LEVELS:,} labels in each task column, "
+            f"but these have {describe(tuple(size - 1 for size in data.shape))}: use kernel='auto'"
         )
     if len(data) < N_FOLDS:
         raise ValueError(f"kernel={kind!r} needs {N_FOLDS} rows to cross-validate, not {len(data)} sample(s)")

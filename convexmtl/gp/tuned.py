@@ -24,5 +24,5 @@ class Tuned:
 
 def predictive_variance(system: System, test: Observations) -> float:
     """The model's mean variance for the held-out observations. Few samples do, as it averages over them."""
-    samples = 4 if len(test) > 1_000 else 16
-    return system.noise + float(SampledVariance(system, samples)(test.rows, test.cols).mean())
+    variance = SampledVariance(system, 4 if len(test) > 1_000 else 12, rough=True)
+    return system.noise + float(variance(test.rows, test.cols).mean())

@@ -15,7 +15,7 @@ from convexmtl.core.arrays import Floats, describe
 from convexmtl.core.errors import TooLargeError
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.loops import Reals
+from convexmtl.fast.gp.loops import Reals, padded
 from convexmtl.fast.gp.mixers import Full, Mixer, Scaling, Thin
 from convexmtl.fast.gp.surface import Product, Surfaces
 
@@ -57,9 +57,8 @@ class DenseFace:
     mixer: Mixer
 
     def apply(self, entries: Entries, values: Reals) -> Product:
-        if isinstance(self.mixer, Full):  # A S is (Sᵀ A)ᵀ, in which S can stay sparse
-            turned = entries.times(values, self.mixer.matrix, 1 - self.axis).swapaxes(1, 2)
-            left = np.multiply(turned, self.mixer.weights, order="C")
+        if isinstance(self.mixer, Full):
+            left = self.mixer.times_observed(entries, values, self.axis)
         else:
             left = np.ascontiguousarray(self.mixer.times(entries.grid(values, self.axis)))
         return Product(self.axis, left, self.right.matrix)
@@ -142,9 +141,12 @@ class Covariance:
     def _rounded(self, kernel: LowRank) -> tuple[Reals, Floats]:
         """The factor with columns of unit size, made once, and the weights that go with it."""
         if id(kernel.factor) not in self._factors:
-            self._factors[id(kernel.factor)] = self._unit(kernel.factor, axis=0)
+            factor, units = self._unit(kernel.factor, axis=0)
+            self._factors[id(kernel.factor)] = padded(factor), units
         factor, units = self._factors[id(kernel.factor)]
-        return factor, kernel.weights * units**2
+        weights = np.zeros(factor.shape[1])
+        weights[: len(units)] = kernel.weights * units**2
+        return factor, weights
 
     def _unit(self, array: Floats, axis: int | None = None) -> tuple[Reals, Floats]:
         size = np.maximum(array.max(axis), -array.min(axis))

@@ -1,15 +1,19 @@
 """The observed entries of a grid. One value per observation makes a matrix S, in which repeats add up."""
 
+from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Ints
 from convexmtl.fast.gp import loops
-from convexmtl.fast.gp.loops import Reals
+from convexmtl.fast.gp.loops import Reals, aligned
+from convexmtl.fast.gp.threads import MAX_THREADS, each
 
 SPARSE_COST = 4  # a multiply-add in a sparse loop costs about this many in a matrix product
+_PIECE = 2**24  # multiply-adds that repay starting a thread
 
 
 class Entries:
@@ -22,6 +26,7 @@ class Entries:
         self.levels = (rows, cols)
         self.shape = shape
         self.counts = (np.bincount(rows, minlength=shape[0]), np.bincount(cols, minlength=shape[1]))
+        self.shares = (self.counts[0] / len(rows), self.counts[1] / len(rows))
         self.flat = rows * shape[1] + cols
         self.cost = min(SPARSE_COST * len(rows), shape[0] * shape[1])  # of a product, per column
         self.dense = self.cost == shape[0] * shape[1]
@@ -48,16 +53,16 @@ class Entries:
     def grid(self, values: Reals, axis: int) -> Reals:
         """S or Sᵀ as an array."""
         grid = np.empty((len(values), self.shape[0] * self.shape[1]), values.dtype)
-        for each, vector in zip(grid, values, strict=True):
-            each[:] = np.bincount(self.flat, vector, len(each))
+        for cells, vector in zip(grid, values, strict=True):
+            cells[:] = np.bincount(self.flat, vector, len(cells))
         return grid.reshape(-1, *self.shape).swapaxes(1, 1 + axis)
 
     def times(self, values: Reals, right: Reals, axis: int) -> Reals:
         """S right, or Sᵀ right."""
         if self.dense:
             return np.asarray(self.grid(values, axis) @ right)
-        out = np.empty((len(values), self.shape[axis], right.shape[1]), values.dtype)
-        loops.scatter(*self._runs[axis], values, right, out)
+        out = aligned((len(values), self.shape[axis], right.shape[1]), values.dtype)
+        self._spread(loops.scatter, axis, values, right, out)
         return out
 
     def add_product(self, left: Reals, right: Reals, axis: int, out: Reals) -> None:
@@ -66,11 +71,22 @@ class Entries:
             grid = left @ right.T if axis == 0 else right @ left.swapaxes(1, 2)
             out += grid.reshape(len(out), -1).take(self.flat, axis=1)
         else:
-            loops.gather(*self._runs[axis], left, right, out)
+            self._spread(loops.gather, axis, left, right, out)
 
     @cached_property
     def _cell_totals(self) -> "csr_array[np.float64]":
         return csr_array((np.ones(len(self)), (self.cells[1], np.arange(len(self)))))
+
+    def _spread(self, loop: Callable[..., None], axis: int, given: Reals, right: Reals, out: Reals) -> None:
+        """Run a loop over the levels of `axis`, in pieces of equal work if there is enough for threads."""
+        starts, order, others = self._runs[axis]
+        n_pieces = min(len(given) * len(self) * right.shape[1] // _PIECE, MAX_THREADS)
+        edges = [
+            0,
+            *np.searchsorted(starts, np.arange(1, n_pieces) * len(self) // max(n_pieces, 1)),
+            len(starts) - 1,
+        ]
+        each(lambda span: loop(*span, starts, order, others, given, right, out), list(pairwise(edges)))
 
     def _sorted_along(self, axis: int) -> tuple[Ints, Ints, Ints]:
         order = np.argsort(self.levels[axis], kind="stable")

@@ -1,5 +1,9 @@
-"""The sparse halves of the vec trick. The first axis of `values`, `left` and `out` runs over a batch."""
+"""The sparse halves of the vec trick. The first axis of `values`, `left` and `out` runs over a batch.
 
+`scatter` and `gather` visit the levels first ≤ i < last, so that threads can share them out.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -11,12 +15,30 @@ from convexmtl.fast.compiled import compiled
 Reals = NDArray[Any]  # float32 or float64
 
 
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Reals:
+    """An empty array that starts on a cache line. Rows that all do are a third faster to loop over."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(matrix: Reals) -> Reals:
+    """An aligned copy, widened with zeros to whole cache lines unless it is narrower than one."""
+    width, line = matrix.shape[1], 64 // matrix.itemsize
+    out = aligned((len(matrix), width + -width % line * (width > line)), matrix.dtype)
+    out[:, :width], out[:, width:] = matrix, 0
+    return out
+
+
 @compiled
-def scatter(starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals, out: Reals) -> None:
+def scatter(
+    first: int, last: int, starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals, out: Reals
+) -> None:
     """out[b, i] = Σ_e values[b, order[e]] right[others[e]], over starts[i] ≤ e < starts[i + 1]."""
     for b in range(len(values)):
         v = values[b]
-        for i in range(len(starts) - 1):
+        for i in range(first, last):
             total = out[b, i]
             total[:] = 0
             e, stop = starts[i], starts[i + 1]
@@ -27,19 +49,21 @@ def scatter(starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals
                 for j in range(len(total)):
                     total[j] += v0 * r0[j] + v1 * r1[j] + v2 * r2[j] + v3 * r3[j]
                 e += 4
-            for last in range(e, stop):
-                v0, r0 = v[order[last]], right[others[last]]
+            for odd in range(e, stop):
+                v0, r0 = v[order[odd]], right[others[odd]]
                 for j in range(len(total)):
                     total[j] += v0 * r0[j]
 
 
 @compiled
-def gather(starts: Ints, order: Ints, others: Ints, left: Reals, right: Reals, out: Reals) -> None:
+def gather(
+    first: int, last: int, starts: Ints, order: Ints, others: Ints, left: Reals, right: Reals, out: Reals
+) -> None:
     """out[b, order[e]] += left[b, i] · right[others[e]], for starts[i] ≤ e < starts[i + 1]."""
     zero = np.zeros(1, out.dtype)[0]
     for b in range(len(out)):
         v = out[b]
-        for i in range(len(starts) - 1):
+        for i in range(first, last):
             row = left[b, i]
             e, stop = starts[i], starts[i + 1]
             while e + 4 <= stop:  # four entries share each load of the row
@@ -56,16 +80,16 @@ def gather(starts: Ints, order: Ints, others: Ints, left: Reals, right: Reals, o
                 v[order[e + 2]] += s2
                 v[order[e + 3]] += s3
                 e += 4
-            for last in range(e, stop):
-                r0, s0 = right[others[last]], zero
+            for odd in range(e, stop):
+                r0, s0 = right[others[odd]], zero
                 for j in range(len(row)):
                     s0 += row[j] * r0[j]
-                v[order[last]] += s0
+                v[order[odd]] += s0
 
 
 @compiled
 def gather_each(levels: Ints, others: Ints, left: Reals, right: Reals, out: Reals) -> None:
-    """out[b, e] += left[b, levels[e]] · right[others[e]]. An entry's sum does not depend on its neighbours."""
+    """out[b, e] += left[b, levels[e]] · right[others[e]]. Each entry is summed in the same order."""
     zero = np.zeros(1, left.dtype)[0]
     for b in range(len(out)):
         for e in range(len(levels)):

@@ -8,8 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.kernels import root
-from convexmtl.fast.gp.loops import Reals
+from convexmtl.fast.gp.loops import Reals, padded
+from convexmtl.fast.gp.threads import each
+
+_STRIP = 128  # columns
 
 
 @dataclass
@@ -52,6 +56,26 @@ class Full:
 
     def draw(self, rng: np.random.Generator) -> Reals:
         return self.root @ _white(rng, len(self.matrix), self.weights)
+
+    def times_observed(self, entries: Entries, values: Reals, axis: int) -> Reals:
+        """A S diag(weights) as (Sᵀ A)ᵀ, in which S can stay sparse, by strips of A that fit the cache."""
+        out = np.empty((len(values), len(self.matrix), len(self.weights)), values.dtype)
+        if entries.dense:
+            return np.multiply(self.matrix @ entries.grid(values, axis), self.weights, out=out)
+
+        def strip(start: int) -> None:
+            part = out[:, start : start + _STRIP]
+            turned = entries.times(values, self._strips[start // _STRIP], 1 - axis)
+            np.multiply(turned[:, :, : part.shape[1]].swapaxes(1, 2), self.weights, out=part)
+
+        each(strip, range(0, len(self.matrix), _STRIP))
+        return out
+
+    @cached_property
+    def _strips(self) -> list[Reals]:
+        return [
+            padded(self.matrix[:, start : start + _STRIP]) for start in range(0, len(self.matrix), _STRIP)
+        ]
 
     @cached_property
     def root(self) -> Reals:

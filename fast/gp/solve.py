@@ -11,9 +11,10 @@ from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.gp import GPProblem, Posterior
 from convexmtl.fast.gp.covariance import check_workspace
 from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp.explicit import MAX_FACTORED
 from convexmtl.fast.gp.surface import Surfaces
 from convexmtl.fast.gp.system import MAX_ITER, System
-from convexmtl.fast.gp.variance import MAX_FACTORED, ExactVariance, SampledVariance
+from convexmtl.fast.gp.variance import ExactVariance, SampledVariance
 
 
 def solve_gp(
@@ -25,7 +26,7 @@ def solve_gp(
     variance: str = "auto",
     samples: int = 128,
 ) -> Posterior:
-    """coef = (K + noise I)⁻¹ y to the relative residual `tol`, by conjugate gradients that never form K.
+    """coef = (K + noise I)⁻¹ y to the relative residual `tol`, by preconditioned conjugate gradients.
 
     `start` is an earlier posterior or its coef. `variance` is "exact", "sampled" (from `samples` draws, to
     a relative standard deviation of √(2 / samples)), or "auto": exact up to 4,000 observations.
@@ -48,7 +49,8 @@ def solve_gp(
     residual = float(solved.residuals[0])
     if residual > tol:
         warnings.warn(
-            f"CG stopped after {solved.n_iter:,} iterations at a residual of {residual:.2g}, above tol={tol:g}: "
+            f"CG stopped after {solved.n_iter:,} iterations at a residual of {residual:.2g}, "
+            f"above tol={tol:g}: "
             + ("raise max_iter" if solved.n_iter >= max_iter else "rounding allows no less at this noise"),
             ConvergenceWarning,
             stacklevel=2,

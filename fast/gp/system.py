@@ -11,13 +11,17 @@ from convexmtl.core.kernels import Term
 from convexmtl.fast.gp.cg import conjugate_gradients
 from convexmtl.fast.gp.covariance import Covariance, check_workspace
 from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky
 from convexmtl.fast.gp.loops import Reals
-from convexmtl.fast.gp.preconditioner import Subspace, Woodbury
+from convexmtl.fast.gp.margins import Margins
+from convexmtl.fast.gp.subspace import Subspace
+from convexmtl.fast.gp.threads import cores, each
+from convexmtl.fast.gp.woodbury import Woodbury
 
 MAX_ITER = 10_000
 _PATIENCE = 300  # iterations before a larger preconditioner and float64 are worth their cost
 _SINGLE_TOL = 2e-5  # past this, a float32 recurrence no longer tracks the true residual
-_BATCH = 2**20  # numbers in the arrays of a batch of right-hand sides
+_BATCH = 2**18  # numbers in the arrays of a batch of right-hand sides
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class System:
     """Right-hand sides are the rows of an array. The Gaussian process's coef is x / noise, for b = y.
 
     `subspace` may come from a system with the same entries and similar kernels, which saves finding it.
+    Otherwise finding it may cost `effort` products. A `thorough` system iterates in float64.
     """
 
     def __init__(
@@ -40,42 +45,45 @@ class System:
         noise: float,
         subspace: Subspace | None = None,
         *,
+        effort: float = 16,
         thorough: bool = False,
     ) -> None:
         self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
         workspace = check_workspace(terms, entries.shape)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
-        product_cost = entries.cost * workspace / min(entries.shape)
-        effort = max(100 * product_cost, 1e10) if thorough else max(3 * product_cost, 2e7)
-        self.subspace = subspace or Subspace(entries, terms, noise, effort)
-        self._precondition = Woodbury(self.subspace, terms, noise, double=thorough)
-        self.covariance = Covariance(entries, terms, noise, self._precondition.dtype)
+        self._effort = max(effort * entries.cost * workspace / max(entries.shape), 1e10 if thorough else 2e7)
+        self.subspace = subspace
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """The covariance in the precision of the iterations."""
+        if self._precondition.dtype == np.float64:
+            return self.exact
+        return Covariance(self.entries, self.terms, self.noise, np.float32)
 
     @cached_property
     def exact(self) -> Covariance:
         """The covariance in float64."""
-        if self.covariance.dtype == np.float64:
-            return self.covariance
         return Covariance(self.entries, self.terms, self.noise, np.float64)
 
     def estimate(self, rhs: Reals, tol: float, start: Reals | None = None) -> Floats:
         """x to a loose relative residual `tol`, unchecked and with few iterations: enough to tune by."""
         residual = rhs if start is None else rhs - self.covariance.system_times(start)
-        step, _ = self._iterate(residual, tol * _norms(rhs), _PATIENCE)
+        step, _ = self._iterate(residual, tol * _norms(rhs), _PATIENCE // 3)
         return step if start is None else start + step
 
     def solve(self, rhs: Floats, tol: float, start: Floats | None = None, max_iter: int = MAX_ITER) -> Solved:
-        """x to the relative residual `tol`, by iterative refinement; short of it, the closest x found."""
+        """x to the relative residual `tol`, by iterative refinement, or as far as that gets."""
         sizes = _norms(rhs)
         x = np.zeros_like(rhs) if start is None else np.where(sizes[:, None] > 0, start, 0)
-        residual = rhs if start is None else rhs - self.exact.system_times(x)
+        residual = rhs if start is None else self._residual(rhs, x)
         system, n_iter, goals = self, 0, tol * sizes
         while ((before := _norms(residual)) > goals).any() and n_iter < max_iter:
             budget = max_iter - n_iter if system.thorough else min(max_iter - n_iter, _PATIENCE)
             step, used = system._iterate(residual, 0.9 * goals, budget)
             n_iter += used
             x = x + step
-            residual = rhs - self.exact.system_times(x)
+            residual = self._residual(rhs, x)
             if (_norms(residual) > np.maximum(before / (2 if system.thorough else 100), goals)).any():
                 if system.thorough or n_iter >= max_iter:
                     break
@@ -83,22 +91,36 @@ class System:
         return Solved(x, _norms(residual) / np.where(sizes > 0, sizes, 1), n_iter)
 
     @cached_property
+    def _precondition(self) -> Cholesky | Margins | Woodbury:
+        if self.thorough and len(self.entries) <= MAX_FACTORED:
+            return Cholesky(self.entries, self.terms, self.noise)
+        if not self.thorough and (margins := Margins.for_terms(self.entries, self.terms, self.noise)):
+            return margins
+        self.subspace = self.subspace or Subspace(self.entries, self.terms, self.noise, self._effort)
+        return Woodbury(self.subspace, self.terms, self.noise, double=self.thorough)
+
+    @cached_property
     def _thorough(self) -> "System":
-        return System(self.entries, self.terms, self.noise, thorough=True)
+        return System(self.entries, self.terms, self.noise, effort=100, thorough=True)
+
+    def _residual(self, rhs: Floats, x: Floats) -> Floats:
+        batches = np.split(x, range(self.batch_size, len(x), self.batch_size))
+        return rhs - np.concatenate(each(self.exact.system_times, batches))
 
     def _iterate(self, rhs: Reals, goals: Floats, max_iter: int) -> tuple[Floats, int]:
         sizes = _norms(rhs)
         sizes[sizes == 0] = 1
         floor = _SINGLE_TOL if self.covariance.dtype == np.float32 else 1e-15
         unit, goals = (rhs / sizes[:, None]).astype(self.covariance.dtype), np.maximum(goals / sizes, floor)
-        x, n_iter = np.empty(rhs.shape), 0
-        for first in range(0, len(rhs), self.batch_size):
+        times, precondition = self.covariance.system_times, self._precondition
+
+        def run(first: int) -> tuple[Reals, int]:
             batch = slice(first, first + self.batch_size)
-            x[batch], used = conjugate_gradients(
-                self.covariance.system_times, self._precondition, unit[batch], goals[batch], max_iter
-            )
-            n_iter = max(n_iter, used)
-        return x * sizes[:, None], n_iter
+            return conjugate_gradients(times, precondition, unit[batch], goals[batch], max_iter)
+
+        with cores():
+            answers, counts = zip(*each(run, range(0, len(rhs), self.batch_size)), strict=True)
+        return np.concatenate(answers) * sizes[:, None], max(counts)
 
 
 def _norms(rows: Reals) -> Floats:

@@ -1,0 +1,65 @@
+"""The preconditioner for any kernels: the exact inverse of I + K / noise, with K cut down to a `Subspace`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from convexmtl.core.kernels import Term
+from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp.loops import Reals
+from convexmtl.fast.gp.subspace import Subspace, precision
+
+
+class Woodbury:
+    """(D + Z M Zᵀ)⁻¹ = D⁻¹ − D⁻¹ Z (M⁻¹ + Zᵀ D⁻¹ Z)⁻¹ Zᵀ D⁻¹
+
+    D has one block I + V M_i Vᵀ per level, whose inverse is I − V T_i Vᵀ by the same identity. All of it
+    takes two narrow passes over the observations, in the precision that the condition number allows.
+    """
+
+    def __init__(self, space: Subspace, terms: Sequence[Term], noise: float, *, double: bool) -> None:
+        core, local = space.core(terms, noise), space.local_cores(terms, noise)
+        own_gram = space.local_gram[:, :, : space.n_local]
+        largest = max(core.diagonal().max() * len(space.entries), (local * own_gram).max(initial=0.0))
+        self.dtype = np.dtype(np.float64) if double else precision(largest)
+        shrink = rounding_allowance(largest, self.dtype)
+        local /= shrink
+        blocks = np.linalg.solve(np.eye(space.n_local) + local @ own_gram, local)
+
+        gram, (first, second) = space.gram.copy(), space.pairs
+        for start in range(0, len(blocks) if space.n_local else 0, 256):
+            run = slice(start, start + 256)
+            overlap = space.local_gram[run].take(second, 2) * space.left[run, None].take(first, 2)
+            gram -= overlap.reshape(-1, len(gram)).T @ (blocks[run] @ overlap).reshape(-1, len(gram))
+        root = kernels.root(core / shrink)
+        inner = cholesky(np.eye(len(core)) + root.T @ gram @ root, lower=True)
+        half = solve_triangular(inner, root.T, lower=True)
+
+        self._space, self._middle = space, half.T @ half
+        self._left, self._right, self._blocks, self._overlaps = (
+            np.ascontiguousarray(each, self.dtype)
+            for each in (space.left, space.right, blocks, space.local_gram)
+        )
+
+    def __call__(self, values: Reals) -> Reals:
+        space = self._space
+        sums = space.entries.times(values, self._right, space.axis)  # Vᵀ v, level by level
+        local_sums = sums[:, :, : space.n_local, None]
+        own = (self._blocks @ local_sums).swapaxes(2, 3)
+        cores = self._left.T @ (sums - (own @ self._overlaps)[:, :, 0])
+        chosen = cores[:, *space.pairs] @ self._middle
+        cores[:] = 0
+        cores[:, *space.pairs] = -chosen
+        left = self._left @ cores
+        left[:, :, : space.n_local] -= (self._blocks @ (local_sums + self._overlaps @ left[..., None]))[
+            ..., 0
+        ]
+        out = values.copy()
+        space.entries.add_product(left, self._right, space.axis, out)
+        return out
+
+
+def rounding_allowance(largest: float, dtype: np.dtype[np.floating]) -> float:
+    """What to divide K by. The subtraction cancels `largest` to 1, and rounding limits how far that goes."""
+    return max(1.0, largest * max(100 * float(np.finfo(dtype).eps), 1e-11))

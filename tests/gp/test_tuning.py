@@ -1,0 +1,118 @@
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from convexmtl import GPProblem, MultitaskGP, reference
+from convexmtl.gp import auto, rounds, slides
+from convexmtl.gp.evidence import maximise_evidence
+from convexmtl.gp.features import Features, describe_levels
+from convexmtl.gp.observations import Observations, Split
+from convexmtl.gp.spectra import kernel_features
+
+
+def low_rank(shape, n, rank, noise, seed=0):
+    rng = np.random.default_rng(seed)
+    rows, cols = np.divmod(rng.permutation(shape[0] * shape[1])[:n], shape[1])
+    u, v = (rng.normal(size=(size, rank)) for size in shape)
+    y = np.vecdot(u[rows], v[cols]) / np.sqrt(rank) + noise * rng.normal(size=n)
+    return Observations(rows, cols, y, (shape[0] + 1, shape[1] + 1))
+
+
+def test_the_default_recovers_low_rank_that_no_feature_shows():
+    data = low_rank((80, 60), 2_400, rank=3, noise=0.1)
+    X = np.column_stack([data.rows, data.cols])
+    errors = MultitaskGP().fit(X[:1_800], data.y[:1_800]).predict(X[1_800:]) - data.y[1_800:]
+    assert np.sqrt(np.mean(errors**2)) < 0.14  # least squares at the true rank would give 0.115
+
+
+def test_the_default_finds_nothing_in_noise():
+    data = low_rank((60, 50), 1_500, rank=1, noise=1e3)
+    X = np.column_stack([data.rows, data.cols])
+    assert MultitaskGP().fit(X[:1_000], data.y[:1_000]).predict(X[1_000:]).std() < 0.2 * data.y.std()
+
+
+def test_repeated_cells_get_a_term_of_their_own():
+    rng = np.random.default_rng(0)
+    X, cells = np.tile(np.argwhere(np.ones((20, 20))), (3, 1)), np.tile(rng.normal(size=400), 3)
+    model = MultitaskGP().fit(X, cells + 0.5 * rng.normal(size=len(X)))
+    assert model.noise_ == pytest.approx(0.25, rel=0.2)
+    assert np.std(model.predict(X) - cells) < 0.32  # the true model gives 0.277
+
+
+def test_learned_weights_are_as_likely_as_the_true_ones():
+    rng = np.random.default_rng(0)
+    data = low_rank((50, 40), 900, rank=1, noise=0)
+    rows, cols = (Features.of({"trait": rng.normal(size=(len(s), 1))}, s) for s in data.shares)
+    y = 0.6 * rng.normal(size=51)[data.rows] * cols.kernel.factor[data.cols, 1]
+    y += 0.3 * rng.normal(size=41)[data.cols] + 0.5 * rng.normal(size=900)
+    learned = maximise_evidence(replace(data, y=y), rows, cols, seed=0, stage="")
+    true = replace(
+        learned, rows=rows, cols=cols, weights=np.array([[0, 0, 0.09], [0, 0, 0], [0, 0.36, 0]]), noise=0.25
+    )
+    found, wanted = (
+        reference.log_marginal_likelihood(GPProblem(data.rows, data.cols, y, each.terms(), each.noise))
+        for each in (learned, true)
+    )
+    assert found > wanted - 3
+    assert_allclose(learned.variances(), true.variances(), atol=0.12)
+
+
+def test_the_slopes_of_a_round_are_its_finite_differences(monkeypatch):
+    monkeypatch.setattr(rounds, "TOL", 1e-6)
+    split = low_rank((30, 25), 500, rank=2, noise=0.3).splits(0.2, 1, np.random.default_rng(0))[0]
+    first = maximise_evidence(split.train, *describe_levels(split.train, [{}, {}]), seed=0, stage="")
+    this = rounds.Round(first, rounds.Fit(split.train, first))
+    gains = rounds.Gains(np.zeros(rounds.N_GAINS), 1.0)
+    fit = this.fit(gains, None)
+    for slope, step in zip(this.slopes(fit, gains, split.test), 0.05 * np.eye(rounds.N_GAINS), strict=True):
+        down, up = (this.fit(replace(gains, logs=logs), fit.x).errors(split.test) for logs in (-step, step))
+        assert_allclose(slope, (down - up) / 0.1, atol=1e-3)
+
+
+def test_self_measuring_rounds_are_the_slides_formulas(monkeypatch):
+    monkeypatch.setattr(slides, "_TOL", 1e-6)
+    data = low_rank((12, 9), 60, rank=2, noise=0.1)
+    side = np.subtract.outer(np.arange(13.0), np.arange(13.0)) ** 2
+    filled = np.zeros(data.shape)
+    for fit in islice(slides.rounds(data, slides.Setting(0.5, 0.05, 0.01), [side, None]), 3):
+        filled[data.rows, data.cols] = data.y
+        a, b = (np.exp(-0.05 * ((m[:-1, None] - m[:-1]) ** 2).sum(axis=2)) for m in (filled, filled.T))
+        cross = np.kron(a * np.exp(-0.01 * side[:-1, :-1]), b)[:, data.rows * 9 + data.cols]
+        coef = np.linalg.solve(cross[data.rows * 9 + data.cols] + 0.5 * np.eye(60), data.y)
+        filled[:-1, :-1] = (cross @ coef).reshape(12, 9)
+        assert_allclose(fit.grid[:-1, :-1], filled[:-1, :-1], atol=1e-4)
+
+
+def test_splits_hold_out_disjoint_observations():
+    data = low_rank((20, 20), 100, rank=1, noise=1)
+    splits = data.splits(1 / 3, 3, np.random.default_rng(0))
+    assert len(np.unique([split.test.y for split in splits])) == 99
+    for split in splits:
+        assert_array_equal(np.sort([*split.train.y, *split.test.y]), np.sort(data.y))
+
+
+@pytest.mark.parametrize("kernel", ["auto", "self_measuring"])
+def test_held_out_targets_never_reach_the_kernels(kernel, monkeypatch):
+    """The held-out targets are pure noise, which only a kernel that had seen them could predict."""
+    data, rng = low_rank((40, 30), 900, rank=2, noise=0.1), np.random.default_rng(0)
+    data.y[600:] = rng.normal(size=300)
+    split = Split(data.take(np.arange(600)), data.take(np.arange(600, 900)))
+    monkeypatch.setattr(Observations, "splits", lambda *_: [split])
+    tuned = (
+        auto.tune(data, [None, None], rng)
+        if kernel == "auto"
+        else slides.tune(kernel, data, [None, None], rng)
+    )
+    assert min(tuned.history) > 0.98 * split.test.y.std()
+
+
+def test_kernel_features_reproduce_the_centred_kernel():
+    points = np.random.default_rng(0).normal(size=(40, 2))
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    centring = np.eye(40) - 1 / 40
+    features = centring @ kernel_features(points, np.full(40, 1 / 40), rank=40)
+    expected = centring @ np.exp(-distances / np.sqrt(np.mean(distances**2))) @ centring
+    assert_allclose(features @ features.T, expected, atol=1e-7)
