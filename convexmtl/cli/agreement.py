@@ -7,18 +7,18 @@ the fast answer to the whole is checked by `reference.certify`, which needs no c
 import math
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convexmtl import datasets, fast, progress, reference
+from convexmtl.audit import Case
 from convexmtl.cli.dataset import read_dataset
 from convexmtl.cli.estimators import multilinear
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import describe
 from convexmtl.core.losses import LOSSES
-from convexmtl.core.norms import Norm
 from convexmtl.core.problem import Problem
 from convexmtl.report.summary import tensor_fits
 
@@ -30,15 +30,6 @@ _MAX_CORNER_ENTRIES = 150
 _MAX_CORNER_ROWS = 400
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    problem: Problem
-    norm: str | Norm
-    alpha: float | None = None
-    tol: float = TOL
-
-
 def run(args: Namespace) -> int:
     if args.table:
         note, solved, certified = _table_cases(args)
@@ -47,7 +38,10 @@ def run(args: Namespace) -> int:
     else:
         note, solved, certified = "Generated problems of shape 6 × 5 × 4.", list(_generated(args.seed)), []
     cases = [*((case, True) for case in solved), *((case, False) for case in certified)]
-    results = [compare(case, solve=solve) for case, solve in progress.track(cases, "checking", len(cases))]
+    tol = KINKED_TOL if args.loss in ("absolute", "hinge") else TOL
+    results = [
+        compare(case, tol, solve=solve) for case, solve in progress.track(cases, "checking", len(cases))
+    ]
 
     passed = all(result["agrees"] for result in results)
     rows = [
@@ -68,17 +62,17 @@ def run(args: Namespace) -> int:
     return 0 if passed else 1
 
 
-def compare(case: Case, *, solve: bool) -> dict[str, Any]:
+def compare(case: Case, tol: float, *, solve: bool) -> dict[str, Any]:
     """The fast objective beside CVXPY's, or with `solve=False` beside an independent lower bound."""
     problem, norm = case.problem, case.norm
     alpha = case.alpha or _ALPHA_SHARE * (
         fast.alpha_max(problem, "latent" if norm == "ridge" else norm) or 1.0
     )
-    ours = fast.solve(problem, norm, alpha=alpha, tol=case.tol)
+    ours = fast.solve(problem, norm, alpha=alpha, tol=tol)
     certificate = reference.certify(problem, ours)
     theirs = certificate.lower_bound
     if solve:
-        theirs = reference.solve(problem, norm, alpha=alpha, tol=case.tol).objective
+        theirs = reference.solve(problem, norm, alpha=alpha, tol=tol).objective
     difference = abs(ours.objective - theirs) / (max(ours.objective, theirs) or 1.0)
     return {
         "case": case.name,
@@ -89,7 +83,7 @@ def compare(case: Case, *, solve: bool) -> dict[str, Any]:
         "fast": float(ours.objective),
         "reference": float(theirs),
         "difference": float(difference),
-        "agrees": bool(max(difference, certificate.gap) <= 2 * case.tol),  # each side may be off by tol
+        "agrees": bool(max(difference, certificate.gap) <= 2 * tol),  # each side may be off by tol
     }
 
 
@@ -145,10 +139,9 @@ def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:
         fit = next(iter(tensor_fits(model.set_params(norm=name, alpha=1e6).fit(X, data.y)).values()))
         norms[name] = name if name in (*TENSOR_NORMS, "ridge") else fit.solution_.norm
     whole, small = fit.problem_, corner(fit.problem_)
-    tol = KINKED_TOL if args.loss in ("absolute", "hinge") else TOL
 
     def cases(problem: Problem, part: str, chosen: dict[str, Any]) -> list[Case]:
-        return [Case(f"{name}, {part}", problem, norm, args.alpha, tol) for name, norm in chosen.items()]
+        return [Case(f"{name}, {part}", problem, norm, args.alpha) for name, norm in chosen.items()]
 
     every = norms if args.norm else {name: name for name in TENSOR_NORMS}
     note = f"{args.table}: {len(whole.y):,} rows, and a tensor of {describe(whole.shape)}."

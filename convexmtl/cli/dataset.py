@@ -58,7 +58,7 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     sides = {column: read_table(side.path, side.format) for column, side in files.items()}
     keys = {column: sides[column].column(side.key) for column, side in files.items()}
 
-    choice = _Choice(args, [table, *sides.values()], {"a task": tasks, "a target": targets})
+    choice = _Choice(args, table, sides, {"a task": tasks, "a target": targets})
     features = choice.read(table, tasks + targets, optional=list(sides), usable=not gp)
     frames: dict[str, pd.DataFrame] = {}
     for column, side in sides.items():
@@ -84,10 +84,17 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
 
 
 class _Choice:
-    """--features, --drop and --categorical, which reach the columns of every table."""
+    """--features, --drop and --categorical, which reach the columns of every table.
 
-    def __init__(self, args: Namespace, tables: list[Table], roles: dict[str, list[str]]) -> None:
+    A side table's column is also known as KEY.NAME, and is shown so if another table has the same name.
+    """
+
+    def __init__(
+        self, args: Namespace, main: Table, sides: dict[str, Table], roles: dict[str, list[str]]
+    ) -> None:
+        tables = [main, *sides.values()]
         self._names = [name for table in tables for name in table.names]
+        self._names += [f"{key}.{name}" for key, side in sides.items() for name in side.names]
         self._files = " or ".join(str(table.path) for table in tables)
         self._only = self._find(args.features, "--features")
         self._drop = self._find(args.drop, "--drop")
@@ -112,12 +119,13 @@ class _Choice:
         """The features in `table`. An `optional` column is one only if a flag names it."""
         features = {}
         for name, saved_name in zip(table.names, table.header, strict=True):
-            asked = name in self._only | self.categorical
+            aliases = {name, f"{side_of}.{name}"} if side_of else {name}
+            asked = aliases & (self._only | self.categorical)
             if name in reserved or (name in optional and not asked):
                 continue
             title = f"{side_of}.{name}" if side_of and self._names.count(name) > 1 else name
             column = table.column(name)
-            if name in self._drop or (self._only and name not in self._only):
+            if aliases & self._drop or (self._only and not aliases & self._only):
                 self.left_out[title] = "as asked"
             elif not usable:
                 if asked:
@@ -127,7 +135,7 @@ class _Choice:
                 self.left_out[title] = "a GP takes features from --side only"
             elif not saved_name.strip() and not asked:
                 self.left_out[title] = "no name"
-            elif name in self.categorical or name in optional:
+            elif aliases & self.categorical or name in optional:
                 features[title] = _labels(column)
             elif column.is_quantity():
                 features[title] = _quantity(column)

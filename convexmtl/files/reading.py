@@ -18,6 +18,8 @@ from convexmtl.files.delimited import read_delimited
 from convexmtl.files.formats import MORE_NAMES, PARQUET, UNREADABLE, WORKBOOKS, TableFormat
 from convexmtl.files.tables import Table, listed, matching_names
 
+_SAVED_ROW_NUMBERS = ["__null_dask_index__", "__index_level_0__"]  # an unnamed index, in Parquet
+
 
 def read_table(path: FilePath, format: TableFormat | None = None) -> Table:
     """The table in `path`, without its blank rows. A folder holds Parquet files; other names are text."""
@@ -36,6 +38,7 @@ def read_table(path: FilePath, format: TableFormat | None = None) -> Table:
 
 def table_of_frame(frame: pd.DataFrame, path: Path, format: TableFormat) -> Table:
     """A table whose columns already have names and types."""
+    frame = frame.drop(columns=_SAVED_ROW_NUMBERS, errors="ignore")
     header = tuple(map(str, frame.columns))
     cells = frame.set_axis(_tidy_names(header, path, format), axis=1)
     return Table(path, cells.set_axis(pd.RangeIndex(1, len(frame) + 1)), header, format)

@@ -214,6 +214,15 @@ def test_a_side_table_is_joined_and_saved(run, sales):
     )
 
 
+def test_a_name_in_two_tables_is_told_apart(run, sales):
+    pd.DataFrame({"season": ["spring", "summer"], "price": [1, 2], "sold": [3, 5]}).to_csv(
+        "s.csv", index=False
+    )
+    result = run(f"{FIT} --side season=s.csv --drop season.sold --json")
+    assert result.json["columns"]["numbers"] == ["price", "season.price"]
+    assert "s.csv lacks 1 label(s) of column 'season', such as 'winter'" in result.err
+
+
 def test_a_gp_with_a_side_table(run, sales):
     shops = pd.DataFrame({"shop": [*sales["shop"].unique(), "cold"], "size": np.arange(7.0)})
     shops.to_csv("shops.csv", index=False)

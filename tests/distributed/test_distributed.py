@@ -35,7 +35,9 @@ def expected(table):
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    options = {"host": "127.0.0.1", "protocol": "tcp", "processes": False}
+    # With no dashboard the scheduler still answers HTTP, by default on a fixed port that may be taken.
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster
 
@@ -44,7 +46,7 @@ def cluster():
 def folder(table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     spoiled = pd.concat([table, table.tail(3).assign(y=np.nan)], ignore_index=True)
-    dd.from_pandas(spoiled, 5).to_parquet("rows", write_index=False)
+    dd.from_pandas(spoiled, 5).to_parquet("rows")
 
 
 def fit(frame, **options):

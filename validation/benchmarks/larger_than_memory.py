@@ -80,7 +80,8 @@ def main() -> None:
             threads_per_worker=1,
             memory_limit=WORKER_MEMORY,
             host="127.0.0.1",
-            dashboard_address=None,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
         ) as cluster,
         Client(cluster) as client,
     ):
