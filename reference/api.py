@@ -7,11 +7,12 @@ import cvxpy as cp
 import numpy as np
 
 from convexmtl.core.arrays import as_integer
-from convexmtl.core.norms import Constraint, Norm, Ridge, as_form, as_norm
+from convexmtl.core.norms import Constraint, Norm, Ridge, as_form
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
 from convexmtl.reference.design import beside_design, weights_design
+from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import dual_expression, dual_norm
 from convexmtl.reference.solving import Solver
@@ -33,7 +34,7 @@ def solve(
     more than `max_size` numbers raises `TooLargeError`.
     """
     form = as_form(alpha, radius)
-    return Solver(problem, as_norm(norm, problem.shape), form, solver, max_size).solve(form, tol)
+    return Solver(problem, norm_for(problem, norm), form, solver, max_size).solve(form, tol)
 
 
 def path(
@@ -48,14 +49,15 @@ def path(
     max_size: float = MAX_SIZE,
 ) -> list[Solution]:
     """`solve` at each alpha or radius in turn, compiled once. By default, `alpha_max` to 1/1000 of it."""
-    norm = as_norm(norm, problem.shape)
+    norm = norm_for(problem, norm)
     if alphas is not None and radii is not None:
         raise ValueError("give alphas or radii, not both")
     if alphas is None and radii is None:
-        if isinstance(norm, Ridge):
-            raise ValueError("ridge has no alpha_max for a path to start from: give alphas")
         shares = np.geomspace(1, 1e-3, as_integer(n_alphas, "n_alphas", least=1))
-        alphas = shares * (alpha_max(problem, norm, max_size=max_size) or 1.0)
+        top = (
+            _ridge_start(problem) if isinstance(norm, Ridge) else alpha_max(problem, norm, max_size=max_size)
+        )
+        alphas = shares * (top or 1.0)
     forms = [as_form(alpha, None) for alpha in (() if alphas is None else alphas)]
     forms += [as_form(None, radius) for radius in (() if radii is None else radii)]
     if not forms:
@@ -66,7 +68,7 @@ def path(
 
 def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size: float = MAX_SIZE) -> float:
     """The least alpha that gives W = 0: the least dual norm of G over the optimal θ of the fit without W."""
-    norm = as_norm(norm, problem.shape)
+    norm = norm_for(problem, norm)
     if isinstance(norm, Ridge):
         return math.inf
     null = Solver(problem, Ridge(), Constraint(0.0), "auto", max_size)
@@ -87,3 +89,10 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size:
     for _ in Program(cp.Minimize(size), [low <= moved, moved <= high, optimal], tries).answers():
         return largest * float(size.value)
     return largest
+
+
+def _ridge_start(problem: Problem) -> float:
+    """Ridge never gives W = 0, so its path starts where it far outweighs the curvature of every task."""
+    lengths = 1.0 if problem.x is None else np.sum(problem.x**2, axis=1)
+    tasks = np.unique(problem.tasks, axis=0, return_inverse=True)[1].ravel()
+    return 30 * float(np.bincount(tasks, problem.row_weights * lengths).max())

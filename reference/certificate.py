@@ -1,17 +1,17 @@
 """Check any answer from its primal and dual points alone, with no conic solve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.norms import as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution, relative_gap
-from convexmtl.core.tensors import Dense
+from convexmtl.core.tensors import Dense, Factored
 from convexmtl.reference import primal
 from convexmtl.reference.dual import lower_bound
+from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.spectra import FAILURE_PROBABILITY, SLACK
 
 PRIMAL_ROUNDING = 1e-9  # the share of the radius by which a point may exceed it
@@ -42,6 +42,10 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
         if violation > PRIMAL_ROUNDING * solution.radius:
             objective = math.inf
 
+    # Once built, `weights` is what the solution predicts from, so it must still be the sum of the parts.
+    if "weights" in vars(solution) and not np.array_equal(solution.weights, replace(solution).weights):
+        objective = math.inf
+
     given = np.asarray(solution.dual)
     bound = lower_bound(problem, solution.norm, solution.form, Dual(given, _split(solution)))
     moved, mass = (problem.row_weights @ np.abs(rows) for rows in (bound.dual.rows - given, given))
@@ -69,6 +73,9 @@ def _split(solution: Solution) -> dict[int, Floats] | None:
 
 def _check(problem: Problem, solution: Solution) -> None:
     """Refuse an answer to a problem of another shape, and one that holds NaN or infinity."""
+    if not isinstance(solution, Solution):
+        raise TypeError(f"certify takes a Solution, not {type(solution).__name__}; audit.judge takes weights")
+    norm_for(problem, solution.norm)
     tensors = [solution, *solution.parts, *(_split(solution) or {}).values()]
     for name, found, wanted in (
         ("W of shape", {tensor.shape for tensor in tensors}, {problem.shape}),
@@ -78,9 +85,10 @@ def _check(problem: Problem, solution: Solution) -> None:
     ):
         if found != wanted:
             raise ValueError(f"the solution has {name} {found}, but the problem needs {wanted}")
-    as_norm(solution.norm, problem.shape)
     arrays = [np.asarray(solution.dual), *(_split(solution) or {}).values()]
     for part in solution.parts:
         arrays += [part.array] if isinstance(part, Dense) else [part.left, part.singular_values, part.right]
+        if isinstance(part, Factored) and part.columns is not None and (np.diff(part.columns) <= 0).any():
+            raise ValueError("the columns of a factored part must ascend")
     if not all(np.isfinite(array).all() for array in arrays):
         raise ValueError("the solution holds NaN or infinity")

@@ -38,7 +38,7 @@ def formulate(
     max_size: float = MAX_SIZE,
 ) -> Formulation:
     """Minimise F + alpha ‖W‖, or F subject to ‖W‖ ≤ radius, in the data's own units."""
-    norm, form, shape = as_norm(norm, problem.shape), as_form(alpha, radius), problem.shape
+    norm, form, shape = norm_for(problem, norm), as_form(alpha, radius), problem.shape
     check_program(shape, norm, max_size, problem)
     w = cp.Variable(math.prod(shape))
     z = cp.Variable(len(problem.y))
@@ -76,6 +76,12 @@ def formulate(
     return Formulation(
         objective, constraints, weights, intercept, tuple(effects), level, components, rows, copies
     )
+
+
+def norm_for(problem: Problem, norm: str | Norm) -> Norm:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
+    return as_norm(norm, problem.shape)
 
 
 def trace_norms(pieces: dict[int, cp.Expression], shape: Shape, norm: TraceNorm) -> cp.Expression:

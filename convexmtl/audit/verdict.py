@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 
 from convexmtl import fast, reference
 from convexmtl.core.arrays import as_floats, as_positive
-from convexmtl.core.norms import Norm, Penalty, Ridge, as_form, as_norm
+from convexmtl.core.norms import Norm, Penalty, Ridge, as_form
 from convexmtl.core.problem import Problem
 from convexmtl.reference.certificate import gap
+from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.refit import least_fit
 from convexmtl.reference.units import Units
 
@@ -52,7 +53,7 @@ def judge(
     It passes if the gap is at most `tol`, and ‖W‖ exceeds the radius by at most the share `tol`. The lower
     bound is the fast solver's dual point, checked by `reference.certify`.
     """
-    norm, form, tol = as_norm(norm, problem.shape), as_form(alpha, radius), as_positive(tol, "tol")
+    norm, form, tol = norm_for(problem, norm), as_form(alpha, radius), as_positive(tol, "tol")
     tensor = as_floats(weights, "weights")
     if tensor.shape != problem.shape:
         raise ValueError(f"weights must have shape {problem.shape}, not {tensor.shape}")

@@ -1,5 +1,6 @@
 """The fast solvers against the reference, with which they share no numerics."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from validation.papers.grid import grid
 
 CASES = audit.cases()
 GRID = {case.name: case for *_, case in grid()}
+FACTORABLE = [name for name in GRID if re.match("(squared|huber|logistic)-(.*latent|mode)-", name)]
 NORMS = ["overlapped", "latent", "scaled_latent", "mode:0", "ridge"]
 LOSSES = ["squared", "absolute", "huber", "logistic", "hinge"]
 AWKWARD = [
@@ -42,11 +44,9 @@ def assert_agree(problem, ours, exact):
     assert checked.gap <= 1.001e-6
 
 
-def check(case):
-    ours, exact = (
-        side.solve(case.problem, case.norm, alpha=case.alpha, radius=case.radius)
-        for side in (fast, reference)
-    )
+def check(case, **options):
+    arguments = {"norm": case.norm, "alpha": case.alpha, "radius": case.radius}
+    ours, exact = fast.solve(case.problem, **arguments, **options), reference.solve(case.problem, **arguments)
     assert_agree(case.problem, ours, exact)
 
 
@@ -116,3 +116,31 @@ def test_norms_and_dual_norms(shape, norm):
     tensor = 1e-4 * np.random.default_rng(0).standard_normal(shape)
     assert fast.norm_value(tensor, norm) == pytest.approx(reference.norm_value(tensor, norm), rel=2e-6)
     assert fast.dual_norm(tensor, norm) == pytest.approx(reference.dual_norm(tensor, norm), rel=2e-6)
+
+
+@pytest.mark.parametrize("name", FACTORABLE)
+def test_the_factored_method(name):
+    check(GRID[name], method="factored")
+
+
+@pytest.mark.parametrize("norm", ["scaled_latent", "ridge"])
+def test_default_paths_take_the_same_alphas(norm):
+    ours, exact = (side.path(CASES["effects"].problem, norm, n_alphas=3) for side in (fast, reference))
+    assert [each.alpha for each in ours] == pytest.approx([each.alpha for each in exact], rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(300, 2000, 1000), (4000, 20_000)], ids=["gram", "random start"])
+def test_answers_on_grids_too_large_to_build_are_certified(shape):
+    rng = np.random.default_rng(0)
+    # A dense block of rank one, which W finds, among scattered noise.
+    block, scattered = (
+        rng.integers(12, size=(1500, len(shape))),
+        rng.integers(shape, size=(12_000, len(shape))),
+    )
+    y = np.concatenate([np.prod(np.cos(block), axis=1), 0.05 * rng.standard_normal(len(scattered))])
+    problem = Problem.from_entries(np.vstack([block, scattered]), y, shape, intercept=True)
+    ours = fast.solve(problem, "latent", alpha=0.3 * fast.alpha_max(problem, "latent"), tol=1e-3)
+    checked = reference.certify(problem, ours)
+    assert checked.objective == pytest.approx(ours.objective, rel=1e-9)
+    assert checked.gap <= 1.1e-3
+    assert (checked.failure_probability > 0) == (len(shape) == 2)

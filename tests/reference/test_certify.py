@@ -60,6 +60,13 @@ def test_a_split_that_does_not_sum_to_the_gradient_proves_nothing(answers):
     )
 
 
+def test_weights_changed_in_place_are_rejected(answers):
+    forged = replace(answers["overlapped"])
+    forged.weights.flags.writeable = True
+    forged.weights[0, 0, 0] += 0.1
+    assert reference.certify(CASES["overlapped"].problem, forged).gap == np.inf
+
+
 def test_size_hidden_in_the_factors_is_counted(answers):
     honest = answers["latent_constrained"]
     parts = tuple(replace(p, left=4 * p.left, singular_values=p.singular_values / 2) for p in honest.parts)

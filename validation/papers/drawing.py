@@ -18,9 +18,9 @@ STYLES = {
 }
 
 
-def panels(count: int, width: float = 11) -> tuple[Figure, list[Axes]]:
+def panels(count: int, width: float = 11, *, shared: bool = False) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(width, 3.9), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+    return figure, list(figure.subplots(1, count, squeeze=False, sharex=shared, sharey=shared)[0])
 
 
 def finish(figure: Figure) -> Figure:
@@ -56,5 +56,7 @@ def logarithmic(axes: Axes, which: str) -> None:
         axes.set(**{f"{letter}scale": "log"})
         axis = getattr(axes, f"{letter}axis")
         axis.set(
-            major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter()
+            major_locator=LogLocator(subs=(1,) if letter == "x" and len(axes.figure.axes) > 1 else (1, 3)),
+            major_formatter="{x:g}",
+            minor_formatter=NullFormatter(),
         )

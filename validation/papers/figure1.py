@@ -31,7 +31,8 @@ def _trial(panel: str, rows_per_task: int, repeat: int) -> list[dict]:
 
     records = []
     for norm in drawing.STYLES:
-        alphas = alphas_for(problem, norm, step=2**0.5)
+        # The paper's λ spans three decades. Ridge, which has no alpha_max to start from, gets more.
+        alphas = alphas_for(problem, norm, step=2**0.5)[: None if norm == "ridge" else 20]
         paths = (walk(half, norm, alphas) for half in halves)
         (chosen, _), _ = least(zip(*paths, strict=True), held_out_error)
         weights = fast.solve(problem, norm, alpha=chosen.alpha, tol=TOLERANCE, start=chosen).weights

@@ -28,7 +28,8 @@ def measure(run: Run) -> pd.DataFrame:
 
 def _trial(setting: str, size: int, repeat: int, halvings: int) -> list[dict]:
     shapes, ranks = SETTINGS[setting]
-    shape, rng = shapes[size], np.random.default_rng([repeat, size])
+    # One seed draws the same core for every shape, so that only the dimensions grow.
+    shape, rng = shapes[size], np.random.default_rng(repeat)
     truth, most = unit_tensor(shape, ranks, rng), 8 * math.prod(shape)
     indices = rng.integers(shape, size=(most, 3))
     x = rng.standard_normal((most, shape[0])) / math.sqrt(shape[0])  # so that κ = 1, as in completion
@@ -56,7 +57,7 @@ def _trial(setting: str, size: int, repeat: int, halvings: int) -> list[dict]:
 
 def report(records: pd.DataFrame) -> Section:
     means = records.groupby(["setting", "shape", "norm"], sort=False).mean().reset_index()
-    figure, panels = drawing.panels(len(SETTINGS), width=13)
+    figure, panels = drawing.panels(len(SETTINGS), width=12, shared=True)
     claims = []
     for axes, (setting, rows) in zip(panels, means.groupby("setting", sort=False), strict=True):
         drawing.against_prediction(axes, rows, joined=True)
