@@ -81,7 +81,8 @@ class Admm:
                 if split.revise(self.descent):
                     return self._balanced_sizes()
                 if earlier is not None:
-                    self._bias *= _imbalance(primal - earlier[0], state - primal - earlier[1])
+                    factor = _imbalance(primal - earlier[0], state - primal - earlier[1])
+                    self._bias = max(self._bias * factor, 1e-2)
                 proposed = self._balanced_sizes()
                 change_of_size = np.maximum(proposed / sizes, sizes / proposed).max()
                 if change_of_size > _WORTH_CHANGING or self._memory(len(state)) > memory:

@@ -81,6 +81,9 @@ class SplitFit(Fit):
         super().__init__(rows, start)
         self.n_state = len(start.z)
         self._z, self._theta = start.z, start.theta
+        self._least_sigma = 1 / rows.loss.curvature
+        # Near an exact fit the objective vanishes but θ need not, and a σ that followed it would lose θ to rounding.
+        self._least_sigma = max(self._least_sigma, 1e-3 * self.balanced_sigma())
 
     def prepare(self, tau: float, sigma: float, share: Share) -> None:
         super().prepare(tau, sigma, share)
@@ -107,7 +110,7 @@ class SplitFit(Fit):
         spread = float(weights @ self._theta**2)
         if objective == 0 or spread < 1e-200:
             return self.sigma
-        return max(objective / spread, 1 / loss.curvature)
+        return max(objective / spread, self._least_sigma)
 
     def theta(self) -> Floats:
         return self._theta

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from convexmtl import ConvergenceWarning, Problem, fast
+from convexmtl import ConvergenceWarning, Overlapped, Problem, fast
 from convexmtl.core.arrays import Floats, Ints, Shape
 from validation import data
 from validation.benchmarks import harness
@@ -125,26 +125,28 @@ def large(limit: float) -> str:
     )
 
 
+def _inpaint(holed: Floats, norm: str | Overlapped) -> Floats:
+    """An image has next to no noise, so alpha is small."""
+    problem = Problem.from_tensor(holed)
+    return fast.solve(problem, norm, alpha=3e-4 * fast.alpha_max(problem, "latent"), tol=1e-2).weights
+
+
 def astronaut() -> str:
     from skimage.data import astronaut
     from tensorly.decomposition import robust_pca
 
     image = astronaut() / 255
     seen = np.random.default_rng(0).random(image.shape) >= 0.7
-    (low_rank, _), slow = timed(partial(robust_pca, image * seen, mask=seen, verbose=0))
-
-    def complete() -> Floats:
-        problem = Problem.from_tensor(np.where(seen, image, np.nan))
-        alpha = 1e-3 * fast.alpha_max(problem, "latent")
-        return fast.solve(problem, "overlapped", alpha=alpha, tol=1e-2).weights
-
-    filled, quick = timed(complete, 2)
+    holed = np.where(seen, image, np.nan)
+    runs = {
+        "TensorLy `robust_pca`": timed(lambda: robust_pca(image * seen, mask=seen, verbose=0)[0]),
+        "overlapped": timed(partial(_inpaint, holed, "overlapped")),
+        "overlapped, rows and columns only": timed(partial(_inpaint, holed, Overlapped({0: 1, 1: 1}))),
+    }
+    slow = next(iter(runs.values()))[1]
     lines = [
         [name, f"{rmse((result - image)[~seen]):.4f}", duration(seconds), f"{slow / seconds:.1f}×"]
-        for name, result, seconds in (
-            ("TensorLy `robust_pca`", low_rank, slow),
-            ("fast, overlapped", filled, quick),
-        )
+        for name, (result, seconds) in runs.items()
     ]
     return table(["astronaut, 70 % missing", "held-out RMSE", "time", "speed-up (goal 3×)"], lines)
 

@@ -65,8 +65,9 @@ def against_textbook(textbook: ModuleType, cases: dict[str, Rows]) -> str:
                 )
     header = ["case", "norm", "alpha", "textbook (iterations)", "fast", "speed-up", "constrained / penalised"]
     return (
-        f"{table(header, lines)}\n\nSpeed-up: **{statistics.geometric_mean(gains):.1f}×** in geometric mean (goal 10×), "
-        f"{min(gains):.1f}× at least (goal 3×). The constrained solve takes {statistics.geometric_mean(costs):.2f} "
+        f"{table(header, lines)}\n\nSpeed-up: **{statistics.geometric_mean(gains):.1f}×** in geometric mean "
+        f"(goal 10×), {min(gains):.1f}× at least (goal 3×). The constrained solve takes "
+        f"{statistics.geometric_mean(costs):.2f} "
         f"of the penalised one's time in geometric mean, and {max(costs):.2f} at most (goal 2)."
     )
 
@@ -93,7 +94,8 @@ def against_cvxpy(rows: Rows) -> str:
             gains.append(slow / quick)
             lines.append([norm, share, duration(slow), duration(quick), f"{gains[-1]:.0f}×"])
     header = ["10×10×10", "alpha", "CVXPY with SCS", "fast", "speed-up"]
-    return f"{table(header, lines)}\n\nSpeed-up: **{statistics.geometric_mean(gains):.0f}×** in geometric mean (goal 1000×)."
+    mean = statistics.geometric_mean(gains)
+    return f"{table(header, lines)}\n\nSpeed-up: **{mean:.0f}×** in geometric mean (goal 1000×)."
 
 
 def _resident_before_solve(rows: Rows, norm: str) -> float:
@@ -125,7 +127,10 @@ def first_call() -> str:
             check=True,
         )
         cold, warm = timed(run)[1], timed(run, 3)[1]
-    return f"A fresh process imports and solves 10×10×10 in {duration(warm)} (goal 2 s); the first ever, which compiles, in {duration(cold)}."
+    return (
+        f"A fresh process imports and solves 10×10×10 in {duration(warm)} (goal 2 s); "
+        f"the first ever, which compiles, in {duration(cold)}."
+    )
 
 
 def main() -> None:
