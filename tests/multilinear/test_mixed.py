@@ -65,7 +65,9 @@ def test_large_crossed_columns_get_nearly_the_exact_ridges(monkeypatch):
     monkeypatch.setattr(equations, "BORDER_WORK", 0)
     split = MixedModel(rows, blocks)
     assert (len(exact.equations.families), len(split.equations.families)) == (1, 2)
-    np.testing.assert_allclose(split.estimate(rows.y).ridges, exact.estimate(rows.y).ridges, rtol=0.1)
+    approximate, truth = split.estimate(rows.y), exact.estimate(rows.y)
+    np.testing.assert_allclose(approximate.ridges, truth.ridges, rtol=0.15)
+    assert np.var(approximate.fitted - truth.fitted) < 1e-3 * truth.noise
 
 
 def test_variances_are_recovered_at_tens_of_thousands_of_levels():

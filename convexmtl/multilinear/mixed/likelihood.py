@@ -20,6 +20,7 @@ from convexmtl.multilinear.rows import Rows
 
 MAX_STEPS = 40
 SETTLED = 0.005  # the gain in log likelihood that is not worth another step
+ROUGHLY_SETTLED = 0.05  # the same, where the traces are approximate
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,10 @@ class MixedModel:
             curvature = information + np.diag(np.abs(gradient) / 2 + 1e-6)
             newton = np.zeros(self.n_blocks)
             newton[free] = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
-            if gradient @ newton < SETTLED:
-                break
             reach = np.where(newton * step < 0, reach / 2, np.minimum(1.2 * reach, 2.0))
             step = newton.clip(-reach, reach)
+            if np.abs(gradient * step).sum() < (SETTLED if len(factors) == 1 else ROUGHLY_SETTLED):
+                break
         variances = noise * self.mean_squares / np.exp(logs)
         return Estimate(np.exp(logs), float(noise), variances, mean + fitted / self.root_weights)
 
@@ -89,8 +90,7 @@ class MixedModel:
     ) -> tuple[Floats, Floats]:
         """The gradient and the average information, at coefficients in units of the noise."""
         member = self.equations.block_of[:, None] == np.arange(1, self.n_blocks + 1)
-        penalties = (ridges * standard**2) @ member
-        gradient = (freedom @ member - penalties) / 2
+        gradient = (freedom - ridges * standard**2) @ member / 2
         information = np.zeros((self.n_blocks, self.n_blocks))
         for factor in factors:
             share = np.zeros(len(ridges))
@@ -98,5 +98,7 @@ class MixedModel:
             effects = member * (share * standard)[:, None]
             kept = effects - factor.solve(factor.ridges[:, None] * effects)
             information += (ridges[:, None] * effects).T @ kept  # as ZᵀPZ = Λ − Λ (ZᵀZ + Λ)⁻¹ Λ
-        values, axes = np.linalg.eigh(information - np.outer(penalties, penalties) / max(self.n_rows - 1, 1))
+            penalties = ridges @ effects**2
+            information -= np.outer(penalties, penalties) / max(self.n_rows - 1, 1)  # for profiling σ² out
+        values, axes = np.linalg.eigh(information)
         return gradient, (axes * values.clip(0)) @ axes.T / 2
