@@ -14,7 +14,7 @@ from convexmtl.fast.forms import Form
 from convexmtl.fast.rows import Rows
 
 _ROUNDING = 1e-13  # a smaller gain does not displace the point in hand, so W = 0 stays exactly 0
-_FIRST_RECHECK = 48
+_FIRST_RECHECK = 32
 
 
 @dataclass(frozen=True)
