@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from convexmtl import fast
 from convexmtl.core.solution import Solution
-from convexmtl.report.summary import observed_tasks
+from convexmtl.fitted import observed_tasks
 
 BLUE, ORANGE, GREY = "#0072b2", "#f3c27a", "#666666"
 _COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's

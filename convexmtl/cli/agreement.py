@@ -20,7 +20,7 @@ from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import describe
 from convexmtl.core.losses import LOSSES
 from convexmtl.core.problem import Problem
-from convexmtl.report.summary import tensor_fits
+from convexmtl.fitted import tensor_fits
 
 TOL = 1e-6
 KINKED_TOL = 1e-4  # for the hinge and absolute losses on a user's table

@@ -12,8 +12,9 @@ from convexmtl.cli.paths import check_outputs, side_files, table_format
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.files.atomic import atomic_write
 from convexmtl.files.models import save_model
+from convexmtl.fitted import tensor_fits
 from convexmtl.report import Holdout, hold_out, render_report, summarise, wording
-from convexmtl.report.summary import Summary, tensor_fits
+from convexmtl.report.summary import Summary
 
 _REPORT_HOLDOUT = 0.2
 

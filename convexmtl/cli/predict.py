@@ -16,7 +16,7 @@ from convexmtl.columns.features import Category
 from convexmtl.files.models import ModelFile, read_model
 from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table
-from convexmtl.report.summary import tensor_fits
+from convexmtl.fitted import tensor_fits
 
 
 def run(args: Namespace) -> int:

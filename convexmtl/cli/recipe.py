@@ -10,7 +10,7 @@ import pandas as pd
 from convexmtl.cli import sides as side_tables
 from convexmtl.files.models import ModelFile
 from convexmtl.files.tables import Table
-from convexmtl.report.summary import tensor_fits
+from convexmtl.fitted import tensor_fits
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from convexmtl import __version__, progress
 from convexmtl.files.atomic import FilePath, atomic_write
+from convexmtl.fitted import tensor_fits
 from convexmtl.report import wording
 from convexmtl.report.holdout import Holdout
-from convexmtl.report.summary import Summary, summarise, tensor_fits
+from convexmtl.report.summary import Summary, summarise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

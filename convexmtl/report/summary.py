@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from convexmtl.core.arrays import Ints
+from convexmtl.fitted import observed_tasks, tensor_fits
 from convexmtl.report.holdout import Holdout
 
 Summary = dict[str, Any]
@@ -29,25 +27,6 @@ def summarise(model: Any, holdout: Holdout | None = None) -> Summary:
     if holdout is not None:
         summary["holdout"] = {"rows": len(holdout.observed), "scores": holdout.scores()}
     return summary
-
-
-def tensor_fits(model: Any) -> dict[str, Any]:
-    """The fits that hold a tensor: one for each of three or more classes, none in a GP, and else one."""
-    if hasattr(model, "solution_"):
-        return {"": model}
-    if hasattr(model, "estimators_"):
-        return dict(zip(map(str, model.classes_), model.estimators_, strict=True))
-    return {}
-
-
-def observed_tasks(model: Any) -> tuple[Ints, Ints]:
-    """The tasks that have rows, as (tasks, modes) positions in `levels_`; and how many rows each has."""
-    if fits := tensor_fits(model):
-        counts = next(iter(fits.values())).task_counts_
-        levels = enumerate(model.levels_.values())
-        codes = [labels.get_indexer(counts.index.get_level_values(k)) for k, labels in levels]
-        return np.column_stack(codes), counts.to_numpy()
-    return np.unique(np.column_stack([model.problem_.rows, model.problem_.cols]), axis=0, return_counts=True)
 
 
 def _tensor_facts(fit: Any) -> Summary:
