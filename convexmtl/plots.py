@@ -122,6 +122,8 @@ def task_grid(model: Any) -> Figure:
     figure, (axes,) = _panels(1.7 + 0.17 * min(max(shape[0], 4), 20))
     colours = (_BLUES if whole else _SHARES).with_extremes(bad=ORANGE)
     mesh = axes.pcolormesh(*edges[::-1], np.ma.masked_equal(cells, 0), cmap=colours, vmin=0, rasterized=True)
+    if max(shape) <= _MAX_LABELS:
+        mesh.set(edgecolor="white", linewidth=1)
     figure.colorbar(mesh, ax=axes, label="rows" if whole else "% of tasks observed")
     rows = _ticks(shape[0])
     row_labels = [

@@ -10,12 +10,10 @@ from convexmtl.cli.arguments import build_parser
 BAD_INPUT = 2
 INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 BROKEN_PIPE = 141
-_EXTRAS = {
-    "matplotlib": "plot",
-    "openpyxl": "xlsx",
-    "pyarrow": "parquet",
-    "dask": "dask",
-    "distributed": "dask",
+_DASK = "'dask[dataframe,distributed]'"
+_OPTIONAL = {name: name for name in ("matplotlib", "openpyxl", "pyarrow")} | {
+    "dask": _DASK,
+    "distributed": _DASK,
 }
 
 
@@ -36,9 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
+        if (package := str(error.name).partition(".")[0]) not in _OPTIONAL:
             raise
-        return _fail(f"this needs {package}: pip install 'convexmtl[{_EXTRAS[package]}]'")
+        return _fail(f"this needs {package}: pip install {_OPTIONAL[package]}")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError as error:

@@ -68,7 +68,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_sheet(path: Path, format: TableFormat) -> pd.DataFrame:
-    import openpyxl  # noqa: F401  (its absence is then reported with the extra that supplies it)
+    import openpyxl  # noqa: F401  (pandas would hide its absence in another error)
 
     try:
         with warnings.catch_warnings(), path.open("rb") as file:

@@ -61,7 +61,7 @@ def _typed(table: Table) -> pd.DataFrame:
 
 
 def _write_parquet(table: Table, file: BinaryIO) -> None:
-    import pyarrow  # noqa: F401  (its absence is then reported with the extra that supplies it)
+    import pyarrow  # noqa: F401  (pandas would hide its absence in another error)
 
     frame = _typed(table)
     for name in frame.columns[frame.dtypes == "object"]:

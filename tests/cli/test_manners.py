@@ -41,7 +41,7 @@ def test_help_loads_nothing_heavy():
 
 def test_a_missing_extra_is_named_before_the_work(run, sales, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert "pip install 'convexmtl[plot]'" in run(f"{FIT} --report page.html").refusal()
+    assert "pip install matplotlib" in run(f"{FIT} --report page.html").refusal()
     assert not Path("model.npz").exists()
 
 
