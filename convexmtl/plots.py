@@ -25,6 +25,7 @@ _COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#00000
 _BLUES = LinearSegmentedColormap.from_list("blues", ["#c6dff0", "#05386b"])
 _SHARES = LinearSegmentedColormap.from_list("shares", [(0, ORANGE), (0.25, "#c6dff0"), (1, "#05386b")])
 _MAX_LABELS = 25  # along one axis
+_MAX_TARGETS = 9
 _MAX_FACTORS = 6
 _MAX_BLOCKS = 150  # along one side of the task grid
 _MAX_POINTS = 3_000  # more are drawn as a density
@@ -141,9 +142,10 @@ def task_grid(model: Any) -> Figure:
 
 
 def predicted_against_observed(observed: Any, predicted: ArrayLike) -> Figure:
-    """A scatter with the line of perfect prediction; several targets get a panel each."""
+    """A scatter with the line of perfect prediction; the first nine targets get a panel each."""
     observed_frame = pd.DataFrame(observed)
     estimates = np.asarray(predicted, float).reshape(observed_frame.shape)
+    observed_frame, estimates = observed_frame.iloc[:, :_MAX_TARGETS], estimates[:, :_MAX_TARGETS]
     figure, panels = _panels(*[_HEIGHT if estimates.shape[1] < 3 else 2.9] * estimates.shape[1])
     for axes, (name, column), estimate in zip(panels, observed_frame.items(), estimates.T, strict=True):
         x, y = column.dropna().to_numpy(float), estimate[column.notna()]

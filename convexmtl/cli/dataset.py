@@ -5,7 +5,7 @@ import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table, matching_names, suggestion
 
 CLASSIFYING = ("logistic", "hinge")
+TARGET_MODE = "target"
 _FEW_CATEGORIES = 10  # a side column with no more than this is never taken for names or addresses
 
 
@@ -43,6 +44,17 @@ class Dataset:
         """The task labels and every feature, those of the side tables included."""
         keys_only = [key for key in self.sides if key not in self.tasks + self.features]
         return side_tables.join(self.rows, self.sides).drop(columns=keys_only)
+
+    def stacked(self) -> "Dataset":
+        """One row per target value, with the target's name as one more task label."""
+        values = self.targets.melt(ignore_index=False, value_name=" and ".join(self.targets.columns)).dropna()
+        rows = self.rows.loc[values.index].assign(**{TARGET_MODE: values.pop("variable").to_numpy()})
+        return replace(
+            self,
+            rows=rows.reset_index(drop=True),
+            targets=values.reset_index(drop=True),
+            tasks=[*self.tasks, TARGET_MODE],
+        )
 
 
 def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = None) -> Dataset:

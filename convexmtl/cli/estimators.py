@@ -3,9 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+
 import convexmtl
-from convexmtl.cli.dataset import CLASSIFYING, Dataset
+from convexmtl.cli.dataset import CLASSIFYING, TARGET_MODE, Dataset
 from convexmtl.files.tables import matching_names
+from convexmtl.multilinear.units import Units
 
 _MULTILINEAR = ("norm", "alpha", "radius", "loss", "effects", "weighting", "solver", "cv", "n_jobs")
 
@@ -26,8 +29,8 @@ def check_options(args: Namespace) -> None:
         raise ValueError(f"--kernel {args.kernel} needs --side")
     if args.kernel == "self_measuring" and args.side:
         raise ValueError("--kernel self_measuring uses no --side: product and auto use both")
-    if len(args.tasks) != 2 or len(args.target) != 1:
-        raise ValueError("--model gp takes exactly two --tasks and one --target")
+    if len(args.tasks) + (len(args.target) > 1) != 2:
+        raise ValueError("--model gp takes two --tasks and one --target, or one task and several targets")
 
 
 def multilinear(args: Namespace, tasks: list[str]) -> Any:
@@ -43,12 +46,20 @@ def multilinear(args: Namespace, tasks: list[str]) -> Any:
     return estimator(tasks=tasks, random_state=args.seed, **options)
 
 
-def gaussian_process(args: Namespace, data: Dataset) -> Any:
+def gaussian_process(args: Namespace, data: Dataset) -> tuple[Any, Dataset]:
+    """The estimator, and the data as a grid of two modes."""
+    if data.targets.shape[1] > 1:
+        if TARGET_MODE in data.tasks:
+            raise ValueError(f"rename the task column {TARGET_MODE!r}: several targets need that name")
+        if len(Units.of(data.targets.to_numpy(), np.ones(len(data.rows))).scale) > 1:
+            raise ValueError("--model gp needs its targets in the same units; the multilinear model does not")
+        data = data.stacked()
     if strangers := [column for column in data.sides if column not in data.tasks]:
         raise ValueError(f"--side {strangers[0]}: with --model gp, a side table describes one of the --tasks")
-    return convexmtl.MultitaskGP(
+    gp = convexmtl.MultitaskGP(
         tasks=data.tasks, side=dict(data.sides) or None, kernel=args.kernel or "auto", random_state=args.seed
     )
+    return gp, data
 
 
 def _given(args: Namespace) -> dict[str, Any]:

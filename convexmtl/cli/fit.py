@@ -38,6 +38,7 @@ def run(args: Namespace) -> int:
         notes = {
             "missing": table_format(args).missing,
             "dates": data.dates,
+            "stacked": list(data.targets) if args.model == "gp" and len(args.target) > 1 else [],
             "sides": {key: side_tables.to_notes(side) for key, side in sides.items()},
         }
         save_model(args.out, model, notes)
@@ -58,9 +59,10 @@ def _is_lazy(args: Namespace) -> bool:
 def _fit_in_memory(args: Namespace, share: float | None) -> tuple[Any, Dataset, Holdout | None]:
     gp = args.model == "gp"
     data = read_dataset(args, gp=gp)
-    model, X = gaussian_process(args, data) if gp else multilinear(args, data.tasks), data.joined()
-    holdout = hold_out(model, X, data.y, share, seed=args.seed) if share else None
-    return model.fit(X[data.tasks] if gp else X, data.y), data, holdout
+    model, fitted = gaussian_process(args, data) if gp else (multilinear(args, data.tasks), data)
+    X = fitted.joined()
+    holdout = hold_out(model, X, fitted.y, share, seed=args.seed) if share else None
+    return model.fit(X[fitted.tasks] if gp else X, fitted.y), data, holdout
 
 
 def _fit_lazily(args: Namespace, share: float | None) -> tuple[Any, Dataset, Holdout | None]:

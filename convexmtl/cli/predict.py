@@ -10,6 +10,7 @@ import pandas as pd
 
 from convexmtl import progress
 from convexmtl.cli import sides as side_tables
+from convexmtl.cli.dataset import TARGET_MODE
 from convexmtl.cli.paths import check_table_output, deliver, table_format
 from convexmtl.cli.recipe import Recipe
 from convexmtl.columns.features import Category
@@ -48,7 +49,15 @@ def with_predictions(saved: ModelFile, table: Table, *, std: bool) -> Table:
     for feature in saved.model.encoder_.columns if tensor_fits(saved.model) else ():
         if isinstance(feature, Category) and not any(feature.name in side for side in recipe.sides.values()):
             _check_known(X[feature.name].dropna(), feature, table)
-    added = pd.DataFrame(_predictions(saved.model, X, std=std), index=table.cells.index)
+    grids = {f"_{name}": X.assign(**{TARGET_MODE: name}) for name in saved.notes.get("stacked", [])} or {
+        "": X
+    }
+    columns = {
+        name + suffix: values
+        for suffix, rows in grids.items()
+        for name, values in _predictions(saved.model, rows, std=std).items()
+    }
+    added = pd.DataFrame(columns, index=table.cells.index)
     while added.columns.isin(table.names).any():  # the input's own columns are never overwritten
         added = added.add_prefix("new_")
     return replace(table, cells=table.cells.join(added), header=(*table.header, *added.columns))

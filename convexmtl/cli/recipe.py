@@ -26,7 +26,8 @@ class Recipe:
         """The model knows its columns, so one that was saved from Python serves as well."""
         sides = {key: side_tables.from_notes(side) for key, side in saved.notes.get("sides", {}).items()}
         if not tensor_fits(saved.model):
-            return cls(dict.fromkeys(saved.model.levels_, "category"), sides)
+            tasks = saved.model.tasks_[:1] if saved.notes.get("stacked") else saved.model.tasks_
+            return cls(dict.fromkeys(tasks, "category"), sides)
         columns = getattr(saved.model, "feature_names_in_", range(saved.model.n_features_in_))
         kinds = saved.model.encoder_.kinds
         return cls({name: kinds.get(name, "category") for name in columns}, sides, saved.notes.get("dates"))

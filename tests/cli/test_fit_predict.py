@@ -237,6 +237,21 @@ def test_a_gp_with_a_side_table(run, sales):
     np.testing.assert_allclose(table[["prediction", "prediction_std"]].T, gp.predict(new, return_std=True))
 
 
+def test_several_targets_are_the_second_mode_of_a_gp(run, sales):
+    wide = sales.pivot_table("sold", "shop", "season").mask(np.eye(6, 3, dtype=bool))
+    wide.to_csv("wide.csv")
+    command = "fit wide.csv --target spring summer winter --tasks shop --model gp --out gp.npz"
+    assert run(f"{command} --json").json["observed_tasks"] == 15
+    long = wide.reset_index().melt("shop", var_name="target")
+    gp = MultitaskGP().fit(long.dropna()[["shop", "target"]], long["value"].dropna())
+    table = run("predict gp.npz wide.csv").table
+    np.testing.assert_allclose(
+        table.filter(like="prediction_").T.stack(), gp.predict(long[["shop", "target"]])
+    )
+    wide.assign(winter=1e6 * wide["winter"]).to_csv("wide.csv")
+    assert "same units" in run(command).refusal()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
