@@ -18,8 +18,8 @@ from convexmtl.progress import report, track
 
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
-_WORTHWHILE = 1e-3  # to earn another, a round must remove this share of the error, and a tenth of it of y's
-_MAX_GAIN = 4.0
+_MAX_STEPS = 3  # of Gauss-Newton, in a round
+_MAX_GAIN = 8.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Trial:
     @cached_property
     def loss(self) -> float:
         return float(np.mean(self.errors**2))
+
+    def improves_on(self, other: "Trial") -> bool:
+        """By enough to be worth more work: a thousandth of the loss, and 0.0001 of the variance of y."""
+        return other.loss - self.loss > max(1e-3 * self.loss, 1e-4)
 
 
 @cores()
@@ -56,7 +60,9 @@ def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generato
     mixture = replace(fit.mixture, weights=scale * fit.mixture.weights, noise=scale * fit.mixture.noise)
     row_names, col_names = mixture.names
     variances = [
-        (row_names[a], col_names[b], each) for (a, b), each in np.ndenumerate(mixture.variances()) if each
+        (row_names[a], col_names[b], float(each))
+        for (a, b), each in np.ndenumerate(mixture.variances())
+        if each
     ]
     terms = terms_for_all_levels(mixture, data, fit.surface)
     return Tuned(terms, mixture.noise, variances, history, len(schedule), {}, fit.x[0])
@@ -82,11 +88,10 @@ def _validate(
         rounds = [Round(first, fit) for first, fit in zip(firsts, best.fits, strict=True)]
         trial = _tune_round(rounds, best, replace(best.gains, noise=best.loss / losses[0]))
         losses.append(trial.loss)
-        if trial.loss < best.loss:
-            schedule.append(trial.gains)
-            best = trial
-        if losses[-2] - trial.loss < _WORTHWHILE * max(trial.loss, 0.1):
+        if not trial.improves_on(best):
             break
+        schedule.append(trial.gains)
+        best = trial
     scale = 1.0
     if schedule:
         stated = [
@@ -99,7 +104,7 @@ def _validate(
 def _tune_round(rounds: list[Round], last: Trial, gains: Gains) -> Trial:
     fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, last.fits, strict=True)]
     best = Trial(gains, fits, last.tests)
-    for _ in range(3):
+    for _ in range(_MAX_STEPS):
         slopes = [
             each.slopes(fit, best.gains, test)
             for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
@@ -109,7 +114,8 @@ def _tune_round(rounds: list[Round], last: Trial, gains: Gains) -> Trial:
         fits = [
             each.fit(gains, fit.x, fit.system.subspace) for each, fit in zip(rounds, best.fits, strict=True)
         ]
-        before, best = best.loss, min(best, Trial(gains, fits, last.tests), key=lambda trial: trial.loss)
-        if best.loss > 0.98 * before:
-            break
+        trial = Trial(gains, fits, last.tests)
+        if not trial.improves_on(best):
+            return min(best, trial, key=lambda each: each.loss)
+        best = trial
     return best

@@ -154,7 +154,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.posterior_, self.problem_ = posterior, posterior.problem
         self.tasks_: list[Hashable] = facts["tasks"]
         self.n_features_in_, self.n_rows_ = len(facts["columns"]), len(self.problem_.y)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in facts["columns"]):
             self.feature_names_in_ = np.array(facts["columns"], dtype=object)
         self.levels_ = {

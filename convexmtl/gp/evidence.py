@@ -65,7 +65,7 @@ def _energies(mixture: Mixture, data: Observations, x: Floats) -> Floats:
 
 def _updated(mixture: Mixture, shown: Floats, drawn: Floats, noise_ratio: float) -> Mixture:
     """Energies count degrees of freedom. Adding a few to both sides steadies weights that have none."""
-    rows, cols = (block_diag(each.members, 1) for each in (mixture.rows, mixture.cols))
+    rows, cols = (block_diag(each.members, [1.0]) for each in (mixture.rows, mixture.cols))
     ratios = (rows.T @ shown @ cols + 1) / (rows.T @ drawn @ cols + 1)
     drawn = drawn * (rows @ ratios @ cols.T)  # what is left is how features differ within their block
 

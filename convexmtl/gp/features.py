@@ -109,8 +109,8 @@ def _embed_pattern(data: Observations) -> list[Floats]:
     rows, cols = np.divmod(data.entries.cells[0], data.shape[1])
     row_scale, col_scale = ((counts + 1.0) ** (-1 / 3) for counts in data.entries.counts)
     incidence = csr_array((row_scale[rows] * col_scale[cols], (rows, cols)), shape=data.shape)
-    u, s, v = leading_svd(aslinearoperator(incidence), 1 + min(PATTERN_RANK, min(data.shape) // 4))
-    embeddings = [vectors[:, 1:] * s[1:] for vectors in (u, v)]  # the first only tells the counts
+    u, s, v = leading_svd(aslinearoperator(incidence), min(PATTERN_RANK, 1 + min(data.shape) // 4))
+    embeddings = [u * s, v * s]
     return [each / np.maximum(np.linalg.norm(each, axis=1, keepdims=True), 1e-6) for each in embeddings]
 
 

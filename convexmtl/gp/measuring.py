@@ -14,7 +14,6 @@ from convexmtl.gp.observations import Observations
 from convexmtl.gp.spectra import leading_svd
 
 RANK = 31
-POWER = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,6 @@ def measure(data: Observations, fitted: Surfaces, residuals: Floats) -> Measurem
     row_roots, col_roots = (np.sqrt(shares)[:, None] for shares in data.shares)
     u, s, v = leading_svd(aslinearoperator(row_roots * left) @ aslinearoperator(col_roots * right).T, RANK, 2)
     row_factors, col_factors = left @ (right.T @ (col_roots * v)), right @ (left.T @ (row_roots * u))
-    row_factors *= s ** (POWER - 1)
-    col_factors *= s ** (POWER - 1)
     return Measurement(
         (
             {"fitted bias": row_bias[:, None], "fitted factors": row_factors},

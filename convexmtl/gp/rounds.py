@@ -19,7 +19,9 @@ from convexmtl.gp.mixture import Mixture
 from convexmtl.gp.observations import Observations
 
 TOL = 0.01
-N_GAINS = 7
+N_GAINS = 9
+# Among a mixture's weights: features with features, a slope per row, and a slope per column.
+_INTERACTIONS: list[tuple[int | slice, int | slice]] = [np.s_[1:-1, 1:-1], np.s_[-1, 1:-1], np.s_[1:-1, -1]]
 
 
 @dataclass(frozen=True)
@@ -55,34 +57,34 @@ class Fit:
 class Round:
     """The first model's blocks, with two more on each axis that are measured from the last fit.
 
-    The weights are `fixed` + Σ_g gain_g `parts`[g]. Each measured part has the variance of what it
-    measures, so that a gain means the same on any data.
+    The weights are `fixed` + Σ_g gain_g `parts`[g]. Each measured part is in proportion to the
+    variance of what it measures, so that a gain means the same on any data.
     """
 
     def __init__(self, first: Mixture, last: Fit) -> None:
         found = measure(last.data, last.surface, last.x[0])
         self.data, self.first = last.data, first
         rows, cols = first.rows.extended(found.blocks[0]), first.cols.extended(found.blocks[1])
-        self.fixed = np.zeros((len(rows.names) + 1, len(cols.names) + 1))
-        self.fixed[np.ix_([*range(len(first.rows.names)), -1], [*range(len(first.cols.names)), -1])] = (
-            first.weights
-        )
+        added = len(rows.names) - len(first.rows.names), len(cols.names) - len(first.cols.names)
+        self.fixed = np.insert(np.insert(first.weights, [-1] * added[0], 0, 0), [-1] * added[1], 0, 1)
         self._mixture = Mixture(rows, cols, self.fixed, first.noise)
 
+        # The measured blocks explain the first model's interactions again, so those start at half.
         self.parts = np.zeros((N_GAINS, *self.fixed.shape))
-        for g, where in enumerate([np.s_[1:-1, 1:-1], np.s_[-1, 1:-1], np.s_[1:-1, -1]]):
-            self.parts[g][where], self.fixed[where] = self.fixed[where], 0
+        for part, where in zip(self.parts, _INTERACTIONS, strict=False):
+            part[where], self.fixed[where] = self.fixed[where] / 2, 0
+        measured = [
+            ("identity", "fitted factors", found.interaction_variance / 4),
+            ("fitted factors", "identity", found.interaction_variance / 4),
+            ("fitted factors", "fitted factors", found.interaction_variance / 100),
+            ("identity", "fitted bias", found.col_variance / 20),
+            ("fitted bias", "identity", found.row_variance / 20),
+            ("fitted bias", "fitted bias", found.row_variance * found.col_variance / 20),
+        ]
         row_names, col_names = self._mixture.names
-        for g, row, col, variance in [
-            (3, "identity", "fitted factors", found.interaction_variance / 2),
-            (4, "fitted factors", "identity", found.interaction_variance / 2),
-            (5, "fitted factors", "fitted factors", found.interaction_variance / 20),
-            (6, "identity", "fitted bias", found.col_variance / 20),
-            (6, "fitted bias", "identity", found.row_variance / 20),
-            (6, "fitted bias", "fitted bias", found.row_variance * found.col_variance / 20),
-        ]:
+        for part, (row, col, variance) in zip(self.parts[len(_INTERACTIONS) :], measured, strict=True):
             if row in row_names and col in col_names:
-                self.parts[g, row_names.index(row), col_names.index(col)] = variance
+                part[row_names.index(row), col_names.index(col)] = variance
 
     def fit(self, gains: Gains, start: Floats, subspace: Subspace | None = None) -> Fit:
         weights = self.fixed + np.tensordot(np.exp(gains.logs), self.parts, 1)

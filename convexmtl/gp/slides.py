@@ -150,7 +150,7 @@ def _side_distances(side: Floats | None, size: int, kind: str) -> Floats | None:
     if side is None or not side.any():
         return 1 - np.eye(size) if kind == "side" else None
     squares = squared_distances(side, side)
-    return squares / squares[:-1, :-1].mean()
+    return squares / float(squares[:-1, :-1].mean())
 
 
 def _kernel(matrix: Floats, side: Floats | None, setting: Setting) -> Floats:

@@ -7,6 +7,7 @@ from scipy.linalg import eigh, qr
 from scipy.sparse.linalg import LinearOperator
 
 from convexmtl.core.arrays import Floats
+from convexmtl.fast.gp.loops import Reals
 
 _LANDMARKS = 400
 _BLOCK = 4096  # levels whose kernel rows are built at a time
@@ -17,7 +18,9 @@ def leading_svd(matrix: "LinearOperator[Any]", rank: int, steps: int = 4) -> tup
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u = leading_svd(matrix.T, rank, steps)
         return u, s, v
-    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], min(rank + 10, matrix.shape[1])))
+    basis: Reals = np.random.default_rng(0).standard_normal(
+        (matrix.shape[1], min(rank + 10, matrix.shape[1]))
+    )
     for _ in range(steps):
         basis = qr(matrix.T @ (matrix @ basis), mode="economic", check_finite=False)[0]
     image = matrix @ basis

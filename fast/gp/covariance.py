@@ -101,7 +101,7 @@ class Covariance:
 
     def surfaces(self, values: Reals) -> Surfaces:
         """Σ_e values[b, e] cov(·, entry e) / noise, for each b."""
-        values = np.require(values, self.dtype, "CW")
+        values = np.require(values, self.dtype, ["C", "W"])
         cells = (
             None if self._cell_variances is None else self.entries.cell_sums(values) * self._cell_variances
         )
@@ -198,5 +198,5 @@ def _axes(terms: Sequence[Term]) -> dict[int, int]:
 
 def _width(kernel: Kernel) -> float:
     if isinstance(kernel, LowRank):
-        return kernel.factor.shape[1]
+        return len(kernel.weights)
     return math.inf if isinstance(kernel, Diagonal) else len(kernel)

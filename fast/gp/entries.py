@@ -62,7 +62,10 @@ class Entries:
         if self.dense:
             return np.asarray(self.grid(values, axis) @ right)
         out = aligned((len(values), self.shape[axis], right.shape[1]), values.dtype)
-        self._spread(loops.scatter, axis, values, right, out)
+        if self._is_short(axis):
+            loops.push(*self._runs[1 - axis], values, right, out)
+        else:
+            self._spread(loops.scatter, axis, values, right, out)
         return out
 
     def add_product(self, left: Reals, right: Reals, axis: int, out: Reals) -> None:
@@ -70,8 +73,15 @@ class Entries:
         if self.dense:
             grid = left @ right.T if axis == 0 else right @ left.swapaxes(1, 2)
             out += grid.reshape(len(out), -1).take(self.flat, axis=1)
+        elif self._is_short(axis):
+            for matrix, vector in zip(left, out, strict=True):
+                self._spread(loops.gather, 1 - axis, right[None], matrix, vector[None])
         else:
             self._spread(loops.gather, axis, left, right, out)
+
+    def _is_short(self, axis: int) -> bool:
+        """Whether to loop over the other axis, so that only this one's few rows are visited out of order."""
+        return 8 * self.shape[axis] < self.shape[1 - axis]
 
     @cached_property
     def _cell_totals(self) -> "csr_array[np.float64]":

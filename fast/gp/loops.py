@@ -56,6 +56,19 @@ def scatter(
 
 
 @compiled
+def push(starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals, out: Reals) -> None:
+    """out[b, others[e]] = Σ values[b, order[e]] right[i], which reads `right` in order."""
+    out[:] = 0
+    for b in range(len(values)):
+        for i in range(len(starts) - 1):
+            row = right[i]
+            for e in range(starts[i], starts[i + 1]):
+                total, v = out[b, others[e]], values[b, order[e]]
+                for j in range(len(row)):
+                    total[j] += v * row[j]
+
+
+@compiled
 def gather(
     first: int, last: int, starts: Ints, order: Ints, others: Ints, left: Reals, right: Reals, out: Reals
 ) -> None:

@@ -55,7 +55,7 @@ class Margins:
             self._roots.append(cholesky(block.T, lower=True, overwrite_a=True, check_finite=False))
 
         first, second = self._roots
-        lauum, trmm = get_lapack_funcs("lauum", [first]), get_blas_funcs("trmm", [first])
+        (lauum,), (trmm,) = get_lapack_funcs(["lauum"], [first]), get_blas_funcs(["trmm"], [first])
         inner = np.zeros((sum(entries.shape),) * 2, self.dtype, order="F")
         inner[: len(first), : len(first)] = lauum(first, lower=True)[0]
         inner[len(first) :, len(first) :] = lauum(second, lower=True)[0]

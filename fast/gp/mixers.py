@@ -40,7 +40,7 @@ class Thin:
     weights: Reals
 
     def times(self, matrices: Reals) -> Reals:
-        return self.factor @ ((self.factor.T @ matrices) * self.weights)
+        return np.asarray(self.factor @ ((self.factor.T @ matrices) * self.weights))
 
     def draw(self, rng: np.random.Generator) -> Reals:
         return self.factor @ _white(rng, len(self.weights), self.weights)
@@ -52,16 +52,16 @@ class Full:
     weights: Reals
 
     def times(self, matrices: Reals) -> Reals:
-        return (self.matrix @ matrices) * self.weights
+        return np.asarray((self.matrix @ matrices) * self.weights)
 
     def draw(self, rng: np.random.Generator) -> Reals:
         return self.root @ _white(rng, len(self.matrix), self.weights)
 
     def times_observed(self, entries: Entries, values: Reals, axis: int) -> Reals:
         """A S diag(weights) as (Sᵀ A)ᵀ, in which S can stay sparse, by strips of A that fit the cache."""
-        out = np.empty((len(values), len(self.matrix), len(self.weights)), values.dtype)
         if entries.dense:
-            return np.multiply(self.matrix @ entries.grid(values, axis), self.weights, out=out)
+            return self.times(entries.grid(values, axis))
+        out = np.empty((len(values), len(self.matrix), len(self.weights)), values.dtype)
 
         def strip(start: int) -> None:
             part = out[:, start : start + _STRIP]

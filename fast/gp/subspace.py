@@ -10,6 +10,7 @@ from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.kernels import Diagonal, Term
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp.loops import Reals
 
 _BLOCK = 2**19  # entries of Z built at a time
 _MAX_LOCAL = 8
@@ -106,7 +107,7 @@ def leading_factors(entries: Entries, terms: Sequence[Term], axis: int, rank: in
         full[seen] = weight * vectors
         return np.asarray(weight * kernels.sum_times(scaled, full)[seen])
 
-    basis = np.random.default_rng(0).standard_normal((len(seen), min(rank + 6, len(seen))))
+    basis: Reals = np.random.default_rng(0).standard_normal((len(seen), min(rank + 6, len(seen))))
     for _ in range(2):
         basis = qr(times(basis), mode="economic", overwrite_a=True, check_finite=False)[0]
     leading = np.linalg.eigh(basis.T @ times(basis))[1][:, ::-1][:, :rank]

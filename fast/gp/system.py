@@ -105,7 +105,7 @@ class System:
 
     def _residual(self, rhs: Floats, x: Floats) -> Floats:
         batches = np.split(x, range(self.batch_size, len(x), self.batch_size))
-        return rhs - np.concatenate(each(self.exact.system_times, batches))
+        return np.asarray(rhs - np.concatenate(each(self.exact.system_times, batches)))
 
     def _iterate(self, rhs: Reals, goals: Floats, max_iter: int) -> tuple[Floats, int]:
         sizes = _norms(rhs)

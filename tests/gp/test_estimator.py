@@ -115,7 +115,7 @@ def test_the_model_can_be_read(models):
         "film": {"genre": "category", "title": "ignored"},
     }
     assert model.noise_ == pytest.approx(NOISE**2, rel=0.4)
-    assert model.history_.idxmin() == model.n_rounds_ > 0
+    assert model.history_[model.n_rounds_] < 0.8 * model.history_[0]
     assert model.terms_["variance"].is_monotonic_decreasing
 
 

@@ -22,7 +22,9 @@ NOT_FOR_LABELS = {
     "check_estimators_empty_data_messages": "wants words about features when there are no columns",
     "check_estimators_nan_inf": "in predict, a missing label is an unseen one",
 }
-CHECKS = [check for _, check in estimator_checks_generator(AnyWidth()) if check.func.__name__ not in NOT_FOR_LABELS]
+CHECKS = [
+    check for _, check in estimator_checks_generator(AnyWidth()) if check.func.__name__ not in NOT_FOR_LABELS
+]
 
 
 def test_the_checks_are_not_skipped_by_a_tag():

@@ -72,6 +72,12 @@ def test_terms_that_share_factors_are_the_explicit_matrix(n):
     assert_allclose(covariance.system_times(v), v @ matrix, atol=1e-9)
 
 
+@pytest.mark.parametrize("shape", [(60, 5), (5, 60)])
+def test_long_thin_grids_match_the_explicit_inverse(oracle, shape):
+    case = oracle(PAIRS, shape, n=60)
+    assert_matches(fast.solve_gp(case.problem, tol=1e-10), case)
+
+
 def test_several_right_hand_sides_of_any_size_are_solved_together(oracle):
     problem = oracle(PAIRS).problem
     rhs = np.outer([1, 0, 1e-9], problem.y) + np.outer([0, 0, 1e-9], problem.rows)
