@@ -1,7 +1,9 @@
 """Writing a table back, as text, xlsx or Parquet, with its cells as they came."""
 
+import io
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -88,9 +90,12 @@ def _write_sheet(table: Table, file: BinaryIO, path: Path) -> None:
         cell.data_type = "s"  # or "=1+1" would become a formula, and "#N/A" an error
         return cell
 
-    for row in _rows(table):
-        sheet.append([as_cell(value) for value in row])
-    book.save(file)
+    # After a full disk or Ctrl-C, whatever openpyxl left open would print a traceback when collected.
+    with closing(sheet):
+        for row in _rows(table):
+            sheet.append([as_cell(value) for value in row])
+    book.save(archive := io.BytesIO())
+    file.write(archive.getbuffer())
 
 
 def _rows(table: Table) -> Iterator[tuple[Any, ...]]:

@@ -89,6 +89,22 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_traceback(run, sales):
 
 
 @posix
+def test_a_workbook_that_the_system_cuts_off_gets_one_line(run, sales):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    run(FIT)
+    Path("out.xlsx").write_bytes(b"old")
+    with start(
+        "predict model.npz sales.csv --out out.xlsx", stderr=subprocess.PIPE, preexec_fn=limit
+    ) as process:
+        assert process.stderr.read() == b"convexmtl: error: out.xlsx: File too large\n"
+    assert Path("out.xlsx").read_bytes() == b"old"
+
+
+@posix
 def test_a_reader_that_leaves_early_causes_no_complaint(run, sales):
     assert run(FIT).err == ""
     with start("predict model.npz sales.csv", stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
