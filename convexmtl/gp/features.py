@@ -15,6 +15,7 @@ from convexmtl.core.kernels import LowRank
 from convexmtl.gp.observations import Observations
 from convexmtl.gp.spectra import kernel_features, leading_svd, principal_components
 
+SIDE_BLOCKS = ("side", "smooth side")
 SIDE_RANK = 40
 SMOOTH_RANK = 24
 PATTERN_RANK = 54

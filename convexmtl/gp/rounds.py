@@ -14,6 +14,7 @@ from convexmtl.fast.gp.covariance import Covariance
 from convexmtl.fast.gp.subspace import Subspace
 from convexmtl.fast.gp.surface import Surfaces
 from convexmtl.gp.evidence import MIN_NOISE
+from convexmtl.gp.features import SIDE_BLOCKS
 from convexmtl.gp.measuring import measure
 from convexmtl.gp.mixture import Mixture
 from convexmtl.gp.observations import Observations
@@ -72,7 +73,11 @@ class Round:
         # The measured blocks explain the first model's interactions again, so those start at half.
         self.parts = np.zeros((N_GAINS, *self.fixed.shape))
         for part, where in zip(self.parts, _INTERACTIONS, strict=False):
-            part[where], self.fixed[where] = self.fixed[where] / 2, 0
+            part[where] = self.fixed[where] / 2
+        # Terms on side tables keep their weights: unrated labels need them, and validation has none.
+        row_names, col_names = self._mixture.names
+        self.parts[:, np.isin(row_names, SIDE_BLOCKS)] = self.parts[:, :, np.isin(col_names, SIDE_BLOCKS)] = 0
+        self.fixed[self.parts.any(axis=0)] = 0
         measured = [
             ("identity", "fitted factors", found.interaction_variance / 4),
             ("fitted factors", "identity", found.interaction_variance / 4),
@@ -81,7 +86,6 @@ class Round:
             ("fitted bias", "identity", found.row_variance / 20),
             ("fitted bias", "fitted bias", found.row_variance * found.col_variance / 20),
         ]
-        row_names, col_names = self._mixture.names
         for part, (row, col, variance) in zip(self.parts[len(_INTERACTIONS) :], measured, strict=True):
             if row in row_names and col in col_names:
                 part[row_names.index(row), col_names.index(col)] = variance
