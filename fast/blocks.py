@@ -117,21 +117,26 @@ def _gram_schmidt(
         for i in range(n):
             for k in range(d):
                 lengths[k] += a[i, k] ** 2
-        rank = 0
+        rank, found = 0, q[used[1] :]
         for j in range(d):
-            left = 0.0
+            basis, left = found[rank * n : (rank + 1) * n], 0.0
             for i in range(n):
-                left += a[i, j] ** 2
+                basis[i] = a[i, j]
+                left += basis[i] ** 2
             if left <= _DEPENDENT**2 * lengths[j]:
                 continue
-            basis, row = q[used[1] : used[1] + n], r[used[2] : used[2] + d]
+            if left < lengths[j] / 100:  # cancellation has cost the column its orthogonality: restore it
+                before, left = left, _orthogonalise(basis, found, rank)
+                if left < before / 4:
+                    continue
+            row = r[used[2] : used[2] + d]
             used[1] += n
             used[2] += d
             scale = 1 / np.sqrt(left)
             for k in range(d):
                 row[k] = 0.0
             for i in range(n):
-                weight = basis[i] = scale * a[i, j]
+                weight = basis[i] = scale * basis[i]
                 for k in range(d):
                     row[k] += weight * a[i, k]
             for i in range(n):
@@ -142,6 +147,22 @@ def _gram_schmidt(
             if rank == n:
                 break
         kept[t + 1] = kept[t] + rank
+
+
+@compiled
+def _orthogonalise(vector: Floats, bases: Floats, count: int) -> float:
+    """Remove from `vector` its part along the first `count` of `bases`; return its squared length."""
+    n = len(vector)
+    for j in range(count):
+        basis, overlap = bases[j * n : (j + 1) * n], 0.0
+        for i in range(n):
+            overlap += basis[i] * vector[i]
+        for i in range(n):
+            vector[i] -= overlap * basis[i]
+    length = 0.0
+    for i in range(n):
+        length += vector[i] ** 2
+    return length
 
 
 @compiled

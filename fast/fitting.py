@@ -15,7 +15,7 @@ from convexmtl.fast.splitting import Share
 from convexmtl.fast.start import Start
 
 if TYPE_CHECKING:
-    from convexmtl.fast.regression import EffectRegression
+    from convexmtl.fast.regression import ByColumns, ByRows
 
 
 class LeastSquares:
@@ -25,11 +25,11 @@ class LeastSquares:
         self.sigma = sigma
         self._n_features, self._extra = rows.n_features, rows.effects.width - rows.n_features
         self.whitener, self._white = rows.reduced[1].whitened(tau / sigma, self._extra)
-        self._regression: EffectRegression | None = None
+        self._regression: ByColumns | ByRows | None = None
         if rows.effects.size:
             from convexmtl.fast import regression  # loads scipy.sparse, which the plain model can do without
 
-            self._regression = regression.EffectRegression(rows.effects, self._white, sigma)
+            self._regression = regression.regression_on(rows.effects, self._white, sigma)
 
     def solve(self, fibres: Floats, target: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
         """G as fibres, β, and the residual. The target and residual are whitened; `beta` is a guess."""

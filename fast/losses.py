@@ -95,7 +95,7 @@ class Hinge(Absolute):
         return np.where(self.y * z < 1, self.y, 0.0)
 
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
-        return self.y * ((1 - self.y * s) / step).clip(0, 1)
+        return np.asarray(self.y * ((1 - self.y * s) / step).clip(0, 1))
 
 
 class Logistic(Loss):
@@ -109,7 +109,7 @@ class Logistic(Loss):
 
     def dual(self, theta: Floats) -> Floats:
         p = (self.y * theta).clip(1e-300, 1 - 1e-16)
-        return -p * np.log(p) - (1 - p) * np.log1p(-p)
+        return np.asarray(-p * np.log(p) - (1 - p) * np.log1p(-p))
 
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         """Newton on m − ys − step / (1 + eᵐ) = 0, for the margin m = yz.

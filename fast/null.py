@@ -44,18 +44,13 @@ class Null:
         return effects.pack(earlier.intercept, earlier.effects)
 
     def steps(self) -> Iterator[Step]:
-        """ADMM with no tensor, on a grid that holds only the tasks with rows."""
+        """This model itself; then ADMM with no tensor, on a grid that holds only the tasks with rows."""
         rows, start = self.rows, self.start
-        n_tasks = len(rows.cells)
+        yield Step(0.0, lambda: _candidate(rows, start.beta, start.theta))
+        n_tasks, fit = len(rows.cells), fit_for(rows, start)
         grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
-        fit = fit_for(rows, start)
-
-        def propose() -> Candidate:
-            return Candidate(_point(rows, fit.beta), fit.theta(), lambda _: DualNorm(0.0))
-
-        return (
-            Step(error, propose) for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel())
-        )
+        for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel()):
+            yield Step(error, lambda: _candidate(rows, fit.beta, fit.theta()))
 
     def refined(self, limits: Limits) -> "Null":
         proof = self.proof(Ball(0.0))
@@ -88,3 +83,7 @@ def _fit(rows: Rows) -> Null:
 
 def _point(rows: Rows, beta: Floats) -> Point:
     return Point(rows.zeros(), 0.0, beta, tuple)
+
+
+def _candidate(rows: Rows, beta: Floats, theta: Floats) -> Candidate:
+    return Candidate(_point(rows, beta), theta, lambda _: DualNorm(0.0))

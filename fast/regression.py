@@ -2,12 +2,13 @@
 
 The terms that vary along one chosen mode are *local*: they decouple by its levels, and are eliminated level by
 level. The rest form a *border*, solved directly while it is narrow and by conjugate gradients beyond.
+If the border alone outnumbers the rows, one factorisation in the space of the rows is cheaper.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.blocks import Blocks
@@ -16,33 +17,60 @@ from convexmtl.fast.effects import Effects, Term
 _DIRECT_WORK = 18_000  # operations per stored entry of the border that a direct solve may cost
 _DIRECT_ENTRIES = 20_000_000
 _LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
+_MOST_ROWS, _ROWS_CONDITION = 6_000, 1e7  # for working with a rows × rows matrix
 _CG_REDUCTION = 1e-3  # each call is warm-started, and so refines the last
 
 
-class EffectRegression:
+def regression_on(effects: Effects, design: Blocks, scale: float) -> "ByColumns | ByRows":
     """`design` holds each task's rows of [x 1], already weighted."""
+    heights = np.diff(design.rows)
+    task = np.arange(len(heights)).repeat(heights)
+    matrix, ridges = design.values.reshape(-1, effects.width), scale * effects.ridges
+    mode, local = _local_terms(effects, heights)
+    if 0 < len(matrix) < min(effects.size - sum(term.size for term in local), _MOST_ROWS):
+        least = ridges[: effects.size - effects.has_intercept].min()
+        if np.einsum("ij,ij->i", matrix, matrix).max() < _ROWS_CONDITION * least:
+            return ByRows(effects, task, matrix, scale)
+    return ByColumns(effects, task, matrix, ridges, mode, local)
 
-    def __init__(self, effects: Effects, design: Blocks, scale: float) -> None:
-        heights = np.diff(design.rows)
-        task = np.arange(len(heights)).repeat(heights)
-        matrix = design.values.reshape(-1, effects.width)
-        mode, local = _local_terms(effects, heights)
+
+class ByRows:
+    """For fewer rows than coefficients: the residual is (I + U ridge⁻¹ Uᵀ)⁻¹ (v − intercept)."""
+
+    def __init__(self, effects: Effects, task: Ints, matrix: Floats, scale: float) -> None:
+        terms = effects.terms[: len(effects.blocks)]
+        covariance = np.eye(len(task))
+        for term in terms:
+            level, u = term.level_of_task[task], matrix[:, term.columns]
+            covariance += (level[:, None] == level) * (u @ u.T) / (scale * term.ridge)
+        self._factor = linalg.cho_factor(covariance, overwrite_a=True, check_finite=False)
+        self._design = _sparse(terms, task, matrix)
+        self._ridges = scale * effects.ridges[_span(terms)]
+        self._ones = linalg.cho_solve(self._factor, matrix[:, -1]) if effects.has_intercept else None
+        self._constant = matrix[:, -1]
+
+    def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
+        residual, intercept = linalg.cho_solve(self._factor, v, check_finite=False), []
+        if self._ones is not None:
+            intercept = [self._ones @ v / (self._ones @ self._constant)]
+            residual -= intercept[0] * self._ones
+        return np.append(residual @ self._design / self._ridges, intercept), residual
+
+
+class ByColumns:
+    def __init__(
+        self, effects: Effects, task: Ints, matrix: Floats, ridges: Floats, mode: int, local: list[Term]
+    ) -> None:
         border = [term for term in effects.terms if term.start not in {each.start for each in local}]
-        ridges = scale * effects.ridges
         self._size = effects.size
         self._local = _Local(local, effects.tasks[:, mode], task, matrix, ridges) if local else None
         self._border_at = _span(border)
         self._ridges = ridges[self._border_at]
-        values, positions = _entries(border, task, matrix)
-        renumber = np.zeros(effects.size, np.int64)
-        renumber[self._border_at] = np.arange(len(self._border_at))
-        n, used, width = *values.shape, len(self._border_at)
-        self._border = sparse.csr_array(
-            (values.ravel(), renumber[positions].ravel(), np.arange(n + 1) * used), shape=(n, width)
-        )
+        self._border = _sparse(border, task, matrix)
+        (n, width), used = self._border.shape, sum(len(term.columns) for term in border)
         self._solver: Floats | None = None
         if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
-            dense = self._border.toarray()
+            dense = np.asarray(self._border.toarray())
             self._left = self._eliminate(dense)
             self._solver = _inverse(dense.T @ self._left + np.diag(self._ridges))
         else:
@@ -131,6 +159,15 @@ def _entries(terms: list[Term], task: Ints, matrix: Floats) -> tuple[Floats, Int
     values = np.hstack([matrix[:, :0], *(matrix[:, term.columns] for term in terms)])
     return values, np.hstack(
         [np.zeros((len(task), 0), np.int64), *(term.positions()[task] for term in terms)]
+    )
+
+
+def _sparse(terms: list[Term], task: Ints, matrix: Floats) -> "sparse.csr_array[np.float64, tuple[int, int]]":
+    """The columns of U in these terms."""
+    (values, positions), span = _entries(terms, task, matrix), _span(terms)
+    starts = np.arange(len(values) + 1) * values.shape[1]
+    return sparse.csr_array(
+        (values.ravel(), span.searchsorted(positions).ravel(), starts), (len(values), len(span))
     )
 
 

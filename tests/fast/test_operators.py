@@ -46,26 +46,37 @@ def test_block_matrices(sizes, seed):
     check_blocks(sizes, seed)
 
 
+@given(st.integers(0, 999))
+def test_nearly_collinear_columns_leave_the_basis_orthonormal(seed):
+    rng = np.random.default_rng(seed)
+    places = np.column_stack([[22, -100] + 1e-4 * rng.standard_normal((3, 2)), rng.integers(2, size=(3, 5))])
+    matrix = np.hstack([places[rng.integers(3, size=9)], rng.integers(2, size=(9, 4))])
+    basis, factor = map(dense, Blocks(matrix.ravel(), np.array([0, 9]), np.array([0, 11])).qr())
+    np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-12)
+    np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
+
+
 def test_a_large_block_among_small_ones():
     check_blocks([(3, 2), (260, 100), (2, 4)], 0)
 
 
-@pytest.mark.parametrize("direct", [True, False])
-def test_regression_on_crossed_and_nested_effects(direct, monkeypatch):
+@pytest.mark.parametrize(
+    ("n", "direct"), [(150, True), (150, False), (4, True)], ids=["direct", "cg", "rows"]
+)
+def test_regression_on_crossed_and_nested_effects(n, direct, monkeypatch):
     monkeypatch.setattr(regression, "_DIRECT_WORK", 10**9 if direct else 0)
     rng = np.random.default_rng(0)
     effects = [Effect((1,), 0.02, [0, 1]), Effect((2,), 0.01), Effect((1, 3), 0.1), Effect((), 0.3, [1])]
-    tasks = rng.integers((12, 15, 2), size=(150, 3))
+    tasks = rng.integers((12, 15, 2), size=(n, 3))
     rows = Rows(
-        Problem(
-            rng.standard_normal((150, 2)), np.ones(150), tasks, (12, 15, 2), intercept=True, effects=effects
-        )
+        Problem(rng.standard_normal((n, 2)), np.ones(n), tasks, (12, 15, 2), intercept=True, effects=effects)
     )
     basis, factor = rows.reduced
     design = np.column_stack([rows.predict(rows.zeros(), unit) for unit in np.eye(rows.effects.size)])
-    design = dense(basis) @ design / np.sqrt(150)
+    design = dense(basis) @ design / np.sqrt(n)
     v, beta = rng.standard_normal(len(design)), np.zeros(rows.effects.size)
-    solver = regression.EffectRegression(rows.effects, factor, 2.0)
+    solver = regression.regression_on(rows.effects, factor, 2.0)
+    assert isinstance(solver, regression.ByRows) == (n == 4)
     for _ in range(1 if direct else 5):
         beta, residual = solver.solve(v, beta)
     assert beta == pytest.approx(
