@@ -62,7 +62,8 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
     @property
     def problem_(self) -> Problem:
         """The convex problem that `solution_` solves, on encoded features and the standardised target."""
-        if self._fitted is not None and not self._problems:
+        self._check_one_fit()
+        if not self._problems:
             raise AttributeError("a loaded model has no problem_: model files hold no training rows")
         return self._problems[0]
 
@@ -104,15 +105,18 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _fitted(self) -> Fit:
-        check_is_fitted(self)
-        if len(self._fits) > 1:
-            raise AttributeError("with three or more classes there is one fit per class: see estimators_")
+        self._check_one_fit()
         return self._fits[0]
 
     @property
     def _layout(self) -> Layout:
         check_is_fitted(self)
         return self._fits[0].layout
+
+    def _check_one_fit(self) -> None:
+        check_is_fitted(self)
+        if len(self._fits) > 1:
+            raise AttributeError("with three or more classes there is one fit per class: see estimators_")
 
     def _hold(self, fits: Sequence[Fit], problems: Sequence[Problem]) -> Self:
         self._predictors = tuple(Predictor(fit.layout, fit.solution) for fit in fits)

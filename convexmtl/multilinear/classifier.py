@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from convexmtl.columns import Levels
 from convexmtl.core.arrays import Floats
@@ -95,8 +96,9 @@ class MultilinearClassifier(ClassifierMixin, Multilinear):  # type: ignore[misc]
     @property
     def estimators_(self) -> list[Self]:
         """One two-class model per fit, whose classes are False and True."""
+        check_is_fitted(self)
         models = []
-        for k in range(len(self._predictors) if self._layout else 0):
+        for k in range(len(self._fits)):
             model = type(self)(**self.get_params(deep=False))
             model.classes_ = np.array([False, True])
             models.append(model._hold(self._fits[k : k + 1], self._problems[k : k + 1]))

@@ -33,7 +33,7 @@ class Yardstick:
         if round(sum(rows.counts.sum() for rows in held_out)) < ENOUGH_HELD_OUT:
             return cls(weights / weights.sum(), negligible)
         # On many rows the curve is smooth, and each needless step is dear.
-        return cls(weights / weights.sum(), negligible, change=2e-4, patience=1)
+        return cls(weights / weights.sum(), negligible, change=2e-4 * held_out[0].fineness, patience=1)
 
 
 @dataclass(eq=False)

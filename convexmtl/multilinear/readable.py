@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexmtl.core.arrays import Floats, Ints, describe, flat_index
 from convexmtl.core.errors import TooLargeError
-from convexmtl.core.norms import Norm
+from convexmtl.core.norms import Norm, TraceNorm
 from convexmtl.core.problem import Effect
 from convexmtl.core.solution import Solution
 from convexmtl.multilinear.fitting import Fit
@@ -102,10 +102,13 @@ class Readable:
 
     @property
     def modes_(self) -> pd.DataFrame:
-        """Per mode, its levels, its rank, and its share of the squared singular values of all modes."""
-        energy = np.array([values @ values for values in self.singular_values_.values()])
+        """Per mode, its levels, its rank, and its share of the norm: 0 if it takes no part in it."""
         solution = self.solution_
-        columns = {"levels": solution.shape, "rank": solution.ranks, "share": energy / (energy.sum() or 1.0)}
+        weights = solution.norm.mode_weights if isinstance(solution.norm, TraceNorm) else {}
+        terms = np.array(
+            [weights.get(k, 0) * each.singular_values.sum() for k, each in enumerate(solution.factors)]
+        )
+        columns = {"levels": solution.shape, "rank": solution.ranks, "share": terms / (terms.sum() or 1.0)}
         return pd.DataFrame(columns, pd.Index(self._fitted.layout.mode_names, name="mode"))
 
     def _own_units(self) -> tuple[Floats, Floats]:

@@ -66,8 +66,8 @@ class Fold:
         if isinstance(form, Penalty):
             # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
             form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
-        solution = fast.solve(self.problem, norm, **vars(form), tol=TOLERANCE, max_iter=MAX_ITER, start=start)
-        rows = self.held_out
+        rows, tol = self.held_out, TOLERANCE * self.held_out.fineness
+        solution = fast.solve(self.problem, norm, **vars(form), tol=tol, max_iter=MAX_ITER, start=start)
         losses = implement(self.problem.loss, rows.y).value(solution.predict(rows.features, rows.tasks))
         return float(np.average(losses, weights=rows.weights)), solution
 

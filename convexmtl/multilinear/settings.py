@@ -85,8 +85,8 @@ def _automatic(names: list[str], shape: Shape) -> list[str]:
     long = [name for name, size in zip(names, shape, strict=True) if size > 1]
     if len(long) > 2:
         return ["scaled_latent", "latent", *long]
-    # On a matrix every trace norm is a multiple of one, but a mode of length 1 would add the Frobenius norm.
-    return ["scaled_latent"] if len(long) in (0, len(shape)) else long[:1]
+    # On a matrix every trace norm is a multiple of one. As a single mode, it reports both sides' factors.
+    return (long or names)[:1]
 
 
 def _by_position(norm: str | Norm, names: list[str]) -> str | Norm:

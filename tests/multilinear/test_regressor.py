@@ -282,3 +282,22 @@ def test_bad_data_is_named(make, draw):
     ]:
         with pytest.raises(ValueError, match=message):
             make().fit(*bad)
+
+
+def test_very_many_rows_get_the_accuracy_of_least_squares():
+    sample = datasets.make_regression((3, 3, 2), (3, 3, 2), rows_per_task=100_000, noise=10)
+    model = MultilinearRegressor([0, 1], norm="mode:features", effects=None)
+    model.fit(np.column_stack([sample.tasks, sample.x]), sample.y)
+    assert np.std(model.coef_.to_numpy() - sample.weights.reshape(3, -1).T) < 1.5 * 10 / 100_000**0.5
+
+
+def test_a_matrix_has_factors_on_both_sides():
+    truth = np.outer([1.0, -2, 3, 1, -1, 2], [2.0, 1, -1, 3, -2])
+    rows, columns = np.indices(truth.shape).reshape(2, -1).repeat(3, axis=1)
+    model = MultilinearRegressor(["row", "column"], effects=None, standardize=False)
+    model.fit(pd.DataFrame({"row": rows, "column": columns}), truth[rows, columns])
+    assert model.modes_.to_dict("list") == {"levels": [6, 5], "rank": [1, 1], "share": [1, 0]}
+    left, right = (frame["factor 1"] for frame in model.factors_.values())
+    np.testing.assert_allclose(
+        np.abs(np.outer(left, right)), np.abs(truth) / np.linalg.norm(truth), atol=1e-3
+    )
