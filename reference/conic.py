@@ -1,12 +1,12 @@
 """Which conic solver is asked, how tightly, and up to what size."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+import scs
 
 from convexmtl.core.arrays import Shape
 from convexmtl.core.norms import Norm, Ridge
@@ -24,12 +24,18 @@ class Attempt:
 
 
 def _scs(eps: float, max_iters: int) -> Attempt:
-    return Attempt("SCS", {"eps_abs": eps, "eps_rel": eps, "max_iters": max_iters, "warm_start": True})
+    return Attempt("SCS", {"eps_abs": eps, "eps_rel": eps, "max_iters": max_iters})
 
 
-def _clarabel(eps: float, **options: Any) -> Attempt:
+def _clarabel(eps: float) -> Attempt:
     tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
-    return Attempt("CLARABEL", {**tolerances, "accept_unknown": True, "warm_start": False, **options})
+    return Attempt(
+        "CLARABEL",
+        {
+            **tolerances,
+            "accept_unknown": True,
+        },
+    )
 
 
 # SCS can stall where Clarabel needs a moment, so its first turn is short.
@@ -73,14 +79,17 @@ class Program:
         """
         for attempt in self._tries:
             problem = self._problems[attempt.solver]
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Solution may be inaccurate")
-                try:
-                    problem.solve(solver=attempt.solver, **attempt.options)
-                except cp.SolverError:
-                    continue
-            if problem.status in cp.settings.SOLUTION_PRESENT:
-                yield attempt.solver, problem.solver_stats.num_iters or 0
+            # These are the steps of `problem.solve`, which would report Ctrl-C in SCS as a mere failure.
+            data, chain, inverse = problem.get_problem_data(attempt.solver, solver_opts=dict(attempt.options))
+            raw = chain.solve_via_data(
+                problem, data, attempt.solver == "SCS", solver_opts=dict(attempt.options)
+            )
+            if attempt.solver == "SCS" and raw["info"]["status_val"] == scs.SIGINT:
+                raise KeyboardInterrupt
+            answer = chain.invert(raw, inverse)
+            if answer.status in cp.settings.SOLUTION_PRESENT:
+                problem.unpack(answer)
+                yield attempt.solver, answer.attr["num_iters"]
 
 
 def _cone_sides(shape: Shape, norm: Norm) -> list[int]:

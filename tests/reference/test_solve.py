@@ -4,6 +4,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+import scs
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
@@ -164,6 +165,12 @@ def test_a_tolerance_out_of_reach_warns():
     with pytest.warns(ConvergenceWarning, match="reached a gap of"):
         solution = reference.solve(DATA.problem(), "latent", alpha=0.03, solver="clarabel", tol=1e-300)
     assert not solution.converged
+
+
+def test_an_interrupt_that_scs_traps_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(scs.SCS, "solve", lambda *_, **__: {"info": {"status_val": scs.SIGINT}})
+    with pytest.raises(KeyboardInterrupt):
+        reference.solve(DATA.problem(), "latent", alpha=0.03)
 
 
 def test_large_programs_are_refused_before_any_work():
