@@ -70,7 +70,7 @@ class ByColumns:
         (n, width), used = self._border.shape, sum(len(term.columns) for term in border)
         self._solver: Floats | None = None
         if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
-            dense = np.asarray(self._border.toarray())
+            dense: Floats = self._border.toarray()
             self._left = self._eliminate(dense)
             self._solver = _inverse(dense.T @ self._left + np.diag(self._ridges))
         else:
@@ -94,7 +94,9 @@ class ByColumns:
         return v if self._local is None else self._local.residual(v)
 
     def _schur(self, border: Floats) -> Floats:
-        return np.asarray(self._eliminate(self._border @ border) @ self._border + self._ridges * border)
+        return np.asarray(
+            self._eliminate(np.asarray(self._border @ border)) @ self._border + self._ridges * border
+        )
 
 
 class _Local:
