@@ -6,6 +6,7 @@ for a `Subspace`, but each observation touches only two of them.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
@@ -55,7 +56,8 @@ class Margins:
             self._roots.append(cholesky(block.T, lower=True, overwrite_a=True, check_finite=False))
 
         first, second = self._roots
-        (lauum,), (trmm,) = get_lapack_funcs(["lauum"], [first]), get_blas_funcs(["trmm"], [first])
+        lauum: Any = get_lapack_funcs("lauum", [first])
+        trmm: Any = get_blas_funcs("trmm", [first])
         inner = np.zeros((sum(entries.shape),) * 2, self.dtype, order="F")
         inner[: len(first), : len(first)] = lauum(first, lower=True)[0]
         inner[len(first) :, len(first) :] = lauum(second, lower=True)[0]
