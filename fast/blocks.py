@@ -23,12 +23,14 @@ class Blocks:
     columns: Ints
 
     def times(self, v: Floats) -> Floats:
-        product = _times if v.ndim == 1 else _times_matrix
-        return product(self.values, self.rows, self.columns, v, False)
+        if v.ndim == 1:
+            return _times(self.values, self.rows, self.columns, v)
+        return _times_matrix(self.values, self.rows, self.columns, v, False)
 
     def transposed_times(self, v: Floats) -> Floats:
-        product = _times if v.ndim == 1 else _times_matrix
-        return product(self.values, self.rows, self.columns, v, True)
+        if v.ndim == 1:
+            return _transposed_times(self.values, self.rows, self.columns, v)
+        return _times_matrix(self.values, self.rows, self.columns, v, True)
 
     def qr(self) -> tuple["Blocks", "Blocks"]:
         """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
@@ -59,24 +61,29 @@ class Blocks:
 
 
 @compiled
-def _times(values: Floats, rows: Ints, columns: Ints, v: Floats, transposed: bool) -> Floats:
-    out = np.zeros(columns[-1] if transposed else rows[-1])
-    at = 0
+def _times(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
+    out, at = np.empty(rows[-1]), 0
     for t in range(len(rows) - 1):
-        width = columns[t + 1] - columns[t]
-        piece = out[columns[t] : columns[t + 1]] if transposed else v[columns[t] : columns[t + 1]]
+        piece = v[columns[t] : columns[t + 1]]
         for i in range(rows[t], rows[t + 1]):
-            row = values[at : at + width]
-            at += width
-            if transposed:
-                weight = v[i]
-                for j in range(width):
-                    piece[j] += weight * row[j]
-            else:
-                total = 0.0
-                for j in range(width):
-                    total += row[j] * piece[j]
-                out[i] = total
+            row, total = values[at : at + len(piece)], 0.0
+            for j in range(len(piece)):
+                total += row[j] * piece[j]
+            out[i] = total
+            at += len(piece)
+    return out
+
+
+@compiled
+def _transposed_times(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
+    out, at = np.zeros(columns[-1]), 0
+    for t in range(len(rows) - 1):
+        piece = out[columns[t] : columns[t + 1]]
+        for i in range(rows[t], rows[t + 1]):
+            row, weight = values[at : at + len(piece)], v[i]
+            for j in range(len(piece)):
+                piece[j] += weight * row[j]
+            at += len(piece)
     return out
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from convexmtl import ConvergenceWarning, Effect, datasets, fast, reference
+from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
 
@@ -71,3 +71,10 @@ def test_the_solvers_load_no_heavy_library():
     )
     assert "convexmtl.fast" in run.stdout.split()
     assert not {"cvxpy", "sklearn", "matplotlib", "pandas"} & set(run.stdout.split())
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("x", [None, np.arange(8.0).reshape(4, 2)], ids=["repeated entries", "one task"])
+def test_a_path_where_every_task_has_several_rows(x, loss):
+    problem = Problem(x, [1, 2, 4, 3], [[0, 0]] * 4, (1, 1), loss=loss)
+    assert all(reference.certify(problem, each).gap <= 1.001e-6 for each in fast.path(problem, n_alphas=3))
