@@ -19,6 +19,7 @@ from convexmtl.progress import report, track
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
+_LARGE = 200_000  # observations past which the data outweigh the gains, and one step a round is enough
 _MAX_GAIN = 8.0
 
 
@@ -83,10 +84,16 @@ def _validate(
     firsts = [fit.mixture for fit in fits]
     best = Trial(Gains(np.zeros(N_GAINS), 1.0), fits, [split.test for split in splits])
     schedule, losses = [], [best.loss]
+    settled = False  # tuning the gains is most of a round's cost, so it ends once it stops paying
     for done in range(MAX_ROUNDS):
         report("self-measuring", done)
         rounds = [Round(first, fit) for first, fit in zip(firsts, best.fits, strict=True)]
-        trial = _tune_round(rounds, best, replace(best.gains, noise=best.loss / losses[0]))
+        gains = replace(best.gains, noise=best.loss / losses[0])
+        fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, best.fits, strict=True)]
+        trial = untuned = Trial(gains, fits, best.tests)
+        if not settled:
+            trial = _tune_gains(rounds, untuned)
+            settled = not trial.improves_on(untuned)
         losses.append(trial.loss)
         if not trial.improves_on(best):
             break
@@ -101,20 +108,18 @@ def _validate(
     return schedule, np.sqrt(losses).tolist(), scale
 
 
-def _tune_round(rounds: list[Round], last: Trial, gains: Gains) -> Trial:
-    fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, last.fits, strict=True)]
-    best = Trial(gains, fits, last.tests)
-    for _ in range(_MAX_STEPS):
+def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
+    for _ in range(_MAX_STEPS if len(rounds[0].data) <= _LARGE else 1):
         slopes = [
             each.slopes(fit, best.gains, test)
             for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
         ]
         logs = best.gains.logs + gauss_newton_step(np.hstack(slopes), best.errors)
-        gains = replace(gains, logs=np.minimum(logs, np.log(_MAX_GAIN)))
+        gains = replace(best.gains, logs=np.minimum(logs, np.log(_MAX_GAIN)))
         fits = [
             each.fit(gains, fit.x, fit.system.subspace) for each, fit in zip(rounds, best.fits, strict=True)
         ]
-        trial = Trial(gains, fits, last.tests)
+        trial = Trial(gains, fits, best.tests)
         if not trial.improves_on(best):
             return min(best, trial, key=lambda each: each.loss)
         best = trial
