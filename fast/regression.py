@@ -72,14 +72,18 @@ class ByColumns:
         if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
             dense: Floats = self._border.toarray()
             self._left = self._eliminate(dense)
-            self._solver = _inverse(dense.T @ self._left + np.diag(self._ridges))
+            self._matrix = dense.T @ self._left + np.diag(self._ridges)
+            self._solver = _inverse(self._matrix)
         else:
             self._diagonal = self._border.power(2).sum(axis=0) + self._ridges
 
     def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
         """β and the residual v − Uβ."""
         if self._solver is not None:
-            border = self._solver @ (v @ self._left)
+            pull = v @ self._left
+            border = self._solver @ pull
+            # An explicit inverse leaves a residual that small ridges would magnify in the dual bound.
+            border += self._solver @ (pull - self._matrix @ border)
         else:
             border = guess[self._border_at]
             error = self._eliminate(v - self._border @ border) @ self._border - self._ridges * border

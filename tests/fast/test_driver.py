@@ -78,3 +78,14 @@ def test_the_solvers_load_no_heavy_library():
 def test_a_path_where_every_task_has_several_rows(x, loss):
     problem = Problem(x, [1, 2, 4, 3], [[0, 0]] * 4, (1, 1), loss=loss)
     assert all(reference.certify(problem, each).gap <= 1.001e-6 for each in fast.path(problem, n_alphas=3))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kinked_loss_with_effects_that_fit_almost_exactly(seed):
+    rng = np.random.default_rng(seed)
+    x, tasks = rng.standard_normal((40, 2)), rng.integers(3, size=(40, 2))
+    y = x.sum(axis=1) + tasks @ [1, -2] + 1e-3 * rng.standard_normal(40)
+    effects = [Effect((), 1e-6, [0, 1]), Effect((1,), 3e-7), Effect((2,), 3e-7), Effect((2,), 5.0, [0, 1])]
+    problem = Problem(x, y, tasks, (3, 3), loss="absolute", intercept=True, effects=effects)
+    solution = fast.solve(problem, radius=0, max_iter=5_000)
+    assert solution.objective == pytest.approx(reference.solve(problem, radius=0).objective, rel=1e-6)
