@@ -19,7 +19,7 @@ from convexmtl.progress import report, track
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
-_LARGE = 200_000  # observations past which the data outweigh the gains, and one step a round is enough
+_LARGE = 200_000  # observations past which each round after the first takes one step
 _MAX_GAIN = 8.0
 
 
@@ -92,7 +92,7 @@ def _validate(
         fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, best.fits, strict=True)]
         trial = untuned = Trial(gains, fits, best.tests)
         if not settled:
-            trial = _tune_gains(rounds, untuned)
+            trial = _tune_gains(rounds, untuned, 1 if done and len(data) > _LARGE else _MAX_STEPS)
             settled = not trial.improves_on(untuned)
         losses.append(trial.loss)
         if not trial.improves_on(best):
@@ -108,8 +108,8 @@ def _validate(
     return schedule, np.sqrt(losses).tolist(), scale
 
 
-def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
-    for _ in range(_MAX_STEPS if len(rounds[0].data) <= _LARGE else 1):
+def _tune_gains(rounds: list[Round], best: Trial, n_steps: int) -> Trial:
+    for _ in range(n_steps):
         slopes = [
             each.slopes(fit, best.gains, test)
             for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
