@@ -1,18 +1,17 @@
 """Figure 2: the Restaurant and School data."""
 
-import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from convexmtl import ConvergenceWarning, Solution
+from convexmtl import Solution
 from validation import data
 from validation.papers import drawing
 from validation.papers.claims import Claim, Contest
 from validation.papers.run import Run, Section, alphas_for, squared_error, walk
 
-N_ALPHAS, MAX_ITER = 24, 500
+N_ALPHAS = 24
 
 
 def measure(run: Run) -> pd.DataFrame:
@@ -38,14 +37,10 @@ def _trial(name: str, rows: data.Rows, n_validation: int, size: int, repeat: int
     records = []
     for norm in drawing.STYLES:
         # The whole range, since Restaurant's validation error has a second minimum near alpha_max / 500.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the page counts them
-            path = list(
-                walk(problem, norm, alphas_for(problem, norm, step=2**0.5)[:N_ALPHAS], max_iter=MAX_ITER)
-            )
+        path = walk(problem, norm, alphas_for(problem, norm, step=2**0.5)[:N_ALPHAS])
         fit = min(path, key=partial(error, validation))
         mse = error(test, fit)
         scores = {"mse": mse, "explained": 100 * (1 - mse / test.y.var()), "ranks": str(fit.ranks)}
-        scores |= {"gap": fit.gap, "unfinished": sum(not each.converged for each in path)}
         records.append({"data": name, "size": size, "repeat": repeat, "norm": norm, **scores})
     return records
 
@@ -57,13 +52,7 @@ def report(records: pd.DataFrame) -> Section:
     left.set(title="(a) Restaurant, 45 × 3 × 138", xlabel="training rows", ylabel="test MSE")
     drawing.curves(right, school, "size", "explained")
     right.set(title="(b) School, 24 × 139 × 3", xlabel="training rows", ylabel="explained variance, %")
-    details = (
-        f"The largest gap of a chosen fit is {records.gap.max():.1e}. Of {N_ALPHAS * len(records):,} candidate fits, "
-        f"{records.unfinished.sum()} met the limit of {MAX_ITER} iterations."
-    )
-    return Section(
-        [*_restaurant_claims(restaurant), *_school_claims(school)], drawing.finish(figure), details
-    )
+    return Section([*_restaurant_claims(restaurant), *_school_claims(school)], drawing.finish(figure))
 
 
 def _restaurant_claims(records: pd.DataFrame) -> list[Claim]:

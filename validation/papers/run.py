@@ -51,11 +51,11 @@ def alphas_for(problem: Problem, norm: str, step: float) -> Floats:
     return top * step ** -np.arange(1, 6 / np.log10(step))
 
 
-def walk(problem: Problem, norm: str, alphas: Floats, **limits: int) -> Iterator[Solution]:
+def walk(problem: Problem, norm: str, alphas: Floats) -> Iterator[Solution]:
     """A warm-started path, solved only as far as it is read."""
     fit = None
     for alpha in alphas:
-        fit = fast.solve(problem, norm, alpha=alpha, tol=TOLERANCE, start=fit, **limits)
+        fit = fast.solve(problem, norm, alpha=alpha, tol=TOLERANCE, start=fit)
         yield fit
 
 
