@@ -9,7 +9,6 @@ from convexmtl.fast.compiled import compiled
 Singles = NDArray[np.float32]
 
 _TOLERATED_GROWTH = 1.3
-_DRIFT = 1e-3  # a residual that changes by less than this share has stopped changing
 _RIDGE = 1e-9
 _PIECE = 1024  # entries handled together, so that the newest vectors stay in cache
 
@@ -25,7 +24,7 @@ class Anderson:
         self._residuals, self._images = np.empty((2, memory, size), np.float32)
         self._last = np.empty((2, size))  # the last residual, and the plain step it gave
         self._gram = np.zeros((memory, memory))
-        self._count = self._stride = 0
+        self._count = 0
         self._least = np.inf
 
     def advance(self, u: Floats, f: Floats, size: float) -> None:
@@ -37,11 +36,6 @@ class Anderson:
         self._least = size if self._count == 0 else min(size, self._least)
         history = self._last, self._residuals, self._images, self._gram
         _extrapolate(u, f, self._relaxation, 1 / (size or 1.0), *history, self._count)
-        slot = (self._count - 1) % len(self._gram)
-        # At a kink the residual can stay the same for thousands of steps, which no combination of them cancels.
-        self._stride = 2 * self._stride + 1 if self._count and self._gram[slot, slot] < _DRIFT**2 else 0
-        if self._stride:
-            u += min(self._stride, 1e6) * f
         self._count += 1
 
 
