@@ -53,8 +53,17 @@ def _separator(table: Table, suffix: str) -> str:
 
 
 def _write_text(table: Table, file: BinaryIO, sep: str, encoding: str) -> None:
+    texts = table.cells.select_dtypes(["string", "object", "category"])
+    # The csv module quotes a carriage return only if rows end with one.
+    returns = any("\r" in "".join(map(str, column.unique())) for _, column in texts.items())
     table.cells.to_csv(
-        file, header=list(table.header), index=False, sep=sep, decimal=table.format.decimal, encoding=encoding
+        file,
+        header=list(table.header),
+        index=False,
+        sep=sep,
+        decimal=table.format.decimal,
+        encoding=encoding,
+        lineterminator="\r\n" if returns or "\r" in "".join(table.header) else None,
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ Reals = NDArray[np.floating[Any]]  # single or double precision
 Index = NDArray[np.uint32]
 T = TypeVar("T")
 _THREADED_WORK = 4_000_000
+_MOST_THREADS = 4  # each holds its own product, and memory bandwidth soon limits them
 
 
 class SparseUnfolding:
@@ -39,9 +39,7 @@ class SparseUnfolding:
 
     def sample(self, left: Reals, right: Reals, out: Floats) -> None:
         """Add the entries of left rightᵀ to `out`."""
-        pieces = _threads(len(out) * left.shape[1])
-        edges = np.linspace(0, len(out), pieces + 1).astype(int)
-        spans = [slice(*pair) for pair in pairwise(edges)]
+        spans = _spans(len(out), left.shape[1])
         _together([partial(_sample, self.short[at], self.long[at], left, right, out[at]) for at in spans])
 
     def times(self, entries: Floats, right: Reals) -> Reals:
@@ -51,9 +49,12 @@ class SparseUnfolding:
         return _multiply(self.long, self.short, entries, left, self.shape[1])
 
     def both(self, entries: Floats, left: Reals, right: Reals) -> list[Reals]:
-        """G right and Gᵀ left, side by side when that is worth two threads."""
-        jobs = [partial(self.times, entries, right), partial(self.transposed_times, entries, left)]
-        return _together(jobs) if _threads(len(entries) * left.shape[1]) > 1 else [job() for job in jobs]
+        """G right and Gᵀ left: side by side, when that is worth two threads, which then share no output."""
+        jobs = [
+            partial(_product, self.short, self.long, entries, right, self.shape[0]),
+            partial(_product, self.long, self.short, entries, left, self.shape[1]),
+        ]
+        return _together(jobs) if len(_spans(len(entries), left.shape[1])) > 1 else [job() for job in jobs]
 
     def factored(self, left: Floats, values: Floats, right: Floats) -> Factored:
         by_level, by_column = (right, left) if self._transposed else (left, right)
@@ -77,8 +78,10 @@ def _renumbered(values: Ints) -> tuple[Ints, Index]:
     return distinct, place.astype(np.uint32)
 
 
-def _threads(work: int) -> int:
-    return int(NUMBA_NUM_THREADS) if work > _THREADED_WORK else 1
+def _spans(n_entries: int, rank: int) -> list[slice]:
+    """A share of the entries for each thread that is worth starting."""
+    threads = min(int(NUMBA_NUM_THREADS), _MOST_THREADS) if n_entries * rank > _THREADED_WORK else 1
+    return [slice(k * n_entries // threads, (k + 1) * n_entries // threads) for k in range(threads)]
 
 
 def _together(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -90,6 +93,16 @@ def _together(jobs: Sequence[Callable[[], T]]) -> list[T]:
 
 
 def _multiply(target: Index, source: Index, entries: Floats, factor: Reals, height: int) -> Reals:
+    spans = _spans(len(entries), factor.shape[1])
+    total, *others = _together(
+        [partial(_product, target[at], source[at], entries[at], factor, height) for at in spans]
+    )
+    for other in others:
+        total += other
+    return total
+
+
+def _product(target: Index, source: Index, entries: Floats, factor: Reals, height: int) -> Reals:
     out = np.zeros((height, factor.shape[1]), factor.dtype)
     _accumulate(target, source, entries, np.ascontiguousarray(factor), out)
     return out

@@ -56,6 +56,22 @@ def test_nearly_collinear_columns_leave_the_basis_orthonormal(seed):
     np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
 
 
+@pytest.mark.parametrize("threaded_from", [0, 10**9])
+def test_sparse_products(threaded_from, monkeypatch):
+    monkeypatch.setattr("convexmtl.fast.factored.unfolding._THREADED_WORK", threaded_from)
+    rng = np.random.default_rng(0)
+    matrix = rng.standard_normal((7, 9)) * (rng.random((7, 9)) < 0.7)
+    left, right = rng.standard_normal((7, 3)), rng.standard_normal((9, 3))
+    rows = Rows(Problem.from_tensor(np.where(matrix, matrix, np.nan)))
+    unfolding, entries, sampled = SparseUnfolding(rows, 0), rows.loss.y, np.zeros(len(rows.cells))
+    unfolding.sample(left, right, sampled)
+    assert sampled == pytest.approx((left @ right.T)[matrix != 0])
+    separate = unfolding.times(entries, right), unfolding.transposed_times(entries, left)
+    for first, second in (separate, unfolding.both(entries, left, right)):
+        assert first == pytest.approx(matrix @ right)
+        assert second == pytest.approx(matrix.T @ left)
+
+
 def test_a_large_block_among_small_ones():
     check_blocks([(3, 2), (260, 100), (2, 4)], 0)
 

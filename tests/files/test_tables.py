@@ -6,7 +6,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from convexmtl.files.formats import TableFormat
@@ -248,6 +248,7 @@ numbers = st.floats(allow_nan=False, allow_infinity=False)
     decimal=st.sampled_from(".,"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example(rows=[("", 0.0, "\r")], sep=",", decimal=".", quoting=csv.QUOTE_MINIMAL)
 @settings(max_examples=60)
 def test_any_cells_survive_reading_and_writing(read, folder, rows, sep, decimal, quoting):
     cells = [[first, repr(number).replace(".", decimal), last] for first, number, last in rows]

@@ -40,7 +40,7 @@ def test_empty_rows_and_columns_get_typical_values():
 def test_frames_keep_their_type_and_labels():
     _, holed = with_holes((30, 4))
     frame = pd.DataFrame(holed, np.arange(30) % 7, list("abcd")).astype({"a": "float32", "b": "Float64"})
-    frame = frame.assign(name=[None, *"x" * 29], count=range(30), same=[np.nan] + [4.0] * 29)
+    frame = frame.assign(name=[np.nan, *"x" * 29], count=range(30), same=[np.nan] + [4.0] * 29)
     filled = complete(frame)
     pd.testing.assert_frame_equal(filled.where(frame.notna()), frame)
     assert filled.drop(columns="name").notna().all(axis=None)
