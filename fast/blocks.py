@@ -23,14 +23,11 @@ class Blocks:
     columns: Ints
 
     def times(self, v: Floats) -> Floats:
-        if v.ndim == 1:
-            return _times(self.values, self.rows, self.columns, v)
-        return _times_matrix(self.values, self.rows, self.columns, v, False)
+        """The product with a vector or a matrix."""
+        return (_times if v.ndim == 1 else _times_matrix)(self.values, self.rows, self.columns, v)
 
     def transposed_times(self, v: Floats) -> Floats:
-        if v.ndim == 1:
-            return _transposed_times(self.values, self.rows, self.columns, v)
-        return _times_matrix(self.values, self.rows, self.columns, v, True)
+        return _transposed_times(self.values, self.rows, self.columns, v)
 
     def qr(self) -> tuple["Blocks", "Blocks"]:
         """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
@@ -88,18 +85,15 @@ def _transposed_times(values: Floats, rows: Ints, columns: Ints, v: Floats) -> F
 
 
 @compiled
-def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats, transposed: bool) -> Floats:
-    out = np.zeros((columns[-1] if transposed else rows[-1], v.shape[1]))
-    at = 0
+def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
+    out, at = np.zeros((rows[-1], v.shape[1])), 0
     for t in range(len(rows) - 1):
         for i in range(rows[t], rows[t + 1]):
             for j in range(columns[t], columns[t + 1]):
                 weight = values[at]
                 at += 1
-                if weight != 0:
-                    source, target = (i, j) if transposed else (j, i)
-                    for k in range(v.shape[1]):
-                        out[target, k] += weight * v[source, k]
+                for k in range(v.shape[1]):
+                    out[i, k] += weight * v[j, k]
     return out
 
 

@@ -6,6 +6,8 @@ If the border alone outnumbers the rows, one factorisation in the space of the r
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
@@ -13,6 +15,8 @@ from scipy import linalg, sparse
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.blocks import Blocks
 from convexmtl.fast.effects import Effects, Term
+
+Sparse: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
 
 _DIRECT_WORK = 18_000  # operations per stored entry of the border that a direct solve may cost
 _DIRECT_ENTRIES = 20_000_000
@@ -68,11 +72,11 @@ class ByColumns:
         self._ridges = ridges[self._border_at]
         self._border = _sparse(border, task, matrix)
         (n, width), used = self._border.shape, sum(len(term.columns) for term in border)
+        self._across = self._border.T
         self._solver: Floats | None = None
         if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
-            dense: Floats = self._border.toarray()
-            self._left = self._eliminate(dense)
-            self._matrix = dense.T @ self._left + np.diag(self._ridges)
+            gram = _gram(self._border.toarray()) if self._local is None else self._local.schur(self._border)
+            self._matrix = gram + np.diag(self._ridges)
             self._solver = _inverse(self._matrix)
         else:
             self._diagonal = self._border.power(2).sum(axis=0) + self._ridges
@@ -80,13 +84,13 @@ class ByColumns:
     def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
         """β and the residual v − Uβ."""
         if self._solver is not None:
-            pull = v @ self._left
+            pull = self._across @ self._eliminate(v)
             border = self._solver @ pull
             # An explicit inverse leaves a residual that small ridges would magnify in the dual bound.
             border += self._solver @ (pull - self._matrix @ border)
         else:
             border = guess[self._border_at]
-            error = self._eliminate(v - self._border @ border) @ self._border - self._ridges * border
+            error = self._across @ self._eliminate(v - self._border @ border) - self._ridges * border
             border += _conjugate_gradients(self._schur, error, self._diagonal)
         beta, residual = np.empty(self._size), v - self._border @ border
         beta[self._border_at] = border
@@ -98,9 +102,8 @@ class ByColumns:
         return v if self._local is None else self._local.residual(v)
 
     def _schur(self, border: Floats) -> Floats:
-        return np.asarray(
-            self._eliminate(np.asarray(self._border @ border)) @ self._border + self._ridges * border
-        )
+        left = self._eliminate(np.asarray(self._border @ border))
+        return np.asarray(self._across @ left + self._ridges * border)
 
 
 class _Local:
@@ -127,6 +130,12 @@ class _Local:
         packed[(at[:-1] - columns[level])[:, None] + slots] = values * self._deviations[slots]
         self._basis, factor = Blocks(packed, rows, columns).qr()
         self._inverse, self._white = factor.whitened(1.0)
+
+    def schur(self, border: Sparse) -> Floats:
+        """Bᵀ times what the local terms leave of B."""
+        dense = border[self._order].toarray()
+        inside = self._basis.times(dense)
+        return _gram(dense) - _gram(inside) + _gram(self._inverse.times(inside))
 
     def residual(self, v: Floats) -> Floats:
         return self._split(v)[1]
@@ -162,19 +171,23 @@ def _local_terms(effects: Effects, heights: Ints) -> tuple[int, list[Term]]:
 
 def _entries(terms: list[Term], task: Ints, matrix: Floats) -> tuple[Floats, Ints]:
     """Each row's entries of U in these terms, and their positions in β."""
-    values = np.hstack([matrix[:, :0], *(matrix[:, term.columns] for term in terms)])
-    return values, np.hstack(
-        [np.zeros((len(task), 0), np.int64), *(term.positions()[task] for term in terms)]
-    )
+    if not terms:
+        return np.zeros((len(task), 0)), np.zeros((len(task), 0), np.int64)
+    values = matrix.take(np.concatenate([term.columns for term in terms]), axis=1)
+    return values, np.hstack([term.positions() for term in terms]).take(task, axis=0)
 
 
-def _sparse(terms: list[Term], task: Ints, matrix: Floats) -> "sparse.csr_array[np.float64, tuple[int, int]]":
+def _sparse(terms: list[Term], task: Ints, matrix: Floats) -> Sparse:
     """The columns of U in these terms."""
-    (values, positions), span = _entries(terms, task, matrix), _span(terms)
-    starts = np.arange(len(values) + 1) * values.shape[1]
-    return sparse.csr_array(
-        (values.ravel(), span.searchsorted(positions).ravel(), starts), (len(values), len(span))
-    )
+    starts = _starts(np.array([term.size for term in terms], np.int64))
+    packed = [replace(term, start=int(start)) for term, start in zip(terms, starts, strict=False)]
+    values, positions = _entries(packed, task, matrix)
+    edges = np.arange(len(values) + 1) * values.shape[1]
+    return sparse.csr_array((values.ravel(), positions.ravel(), edges), (len(values), int(starts[-1])))
+
+
+def _gram(matrix: Floats) -> Floats:
+    return matrix.T @ matrix
 
 
 def _span(terms: list[Term]) -> Ints:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ SIZES = {
     "usual": ((20, 100, 5), 15_000, (400, 100), 100_000),
     "ten times": ((20, 1_000, 5), 150_000, (4_000, 100), 1_000_000),
 }
+PATIENCE = 45  # seconds, for a tuned fit of an awkward shape
 TASKS = ["task1", "task2"]
 COMMANDS = {
     "fit": "fit table.csv --target y --tasks task1 task2 --out fitted.npz",
@@ -163,7 +165,14 @@ def _shape(name: str) -> list[str]:
         assert solution.converged
         cells.append(f"{duration(seconds)} ({solution.n_iter})")
     model = convexmtl.MultilinearRegressor([f"task{k + 1}" for k in range(len(rows.task_shape))])
-    return [*cells, duration(timed(partial(model.fit, *frame_of(rows)))[1])]
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(PATIENCE)
+    try:
+        return [*cells, duration(timed(partial(model.fit, *frame_of(rows)))[1])]
+    except KeyboardInterrupt:
+        return [*cells, f"over {PATIENCE} s"]
+    finally:
+        signal.alarm(0)
 
 
 def shapes() -> str:
