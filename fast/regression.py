@@ -85,7 +85,7 @@ class ByColumns:
         """β and the residual v − Uβ."""
         if self._solver is not None:
             pull = self._across @ self._eliminate(v)
-            border = self._solver @ pull
+            border = np.asarray(self._solver @ pull)
             # An explicit inverse leaves a residual that small ridges would magnify in the dual bound.
             border += self._solver @ (pull - self._matrix @ border)
         else:

@@ -61,7 +61,9 @@ class Factored:
 
     @classmethod
     def zero(cls, shape: Shape, mode: int) -> "Factored":
-        return cls(shape, mode, np.zeros((shape[mode], 0)), np.zeros(0), np.zeros((1, 0)), np.zeros(1, np.int64))
+        return cls(
+            shape, mode, np.zeros((shape[mode], 0)), np.zeros(0), np.zeros((1, 0)), np.zeros(1, np.int64)
+        )
 
     @classmethod
     def from_array(cls, tensor: Floats, mode: int) -> "Factored":
