@@ -7,11 +7,16 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 from tqdm import tqdm
 
 from convexmtl import progress
+
+
+class _Line(tqdm):  # type: ignore[type-arg]
+    def __del__(self) -> None:
+        """`_Bar` closes it. tqdm's own finaliser prints a traceback if Ctrl-C cut its constructor short."""
 
 
 class _Bar:
@@ -19,14 +24,14 @@ class _Bar:
 
     def __init__(self) -> None:
         self._stage = ""
-        self._bar: tqdm[NoReturn] | None = None
+        self._bar: _Line | None = None
 
     def __call__(self, stage: str, done: int, total: int | None) -> None:
         if self._bar is None or stage != self._stage or done < self._bar.n:
             self.close()
             layout = None if total else "{desc} ... {elapsed}"
             self._stage = stage
-            self._bar = tqdm(desc=stage, total=total, bar_format=layout, leave=False, disable=None)
+            self._bar = _Line(desc=stage, total=total, bar_format=layout, leave=False, disable=None)
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

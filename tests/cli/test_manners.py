@@ -1,4 +1,6 @@
 import errno
+import gc
+import io
 import os
 import select
 import signal
@@ -10,6 +12,8 @@ import numpy as np
 import pytest
 
 import convexmtl
+from convexmtl import progress
+from convexmtl.cli.terminal import terminal
 
 FIT = "fit sales.csv --target sold --tasks shop season --norm latent --alpha 0.01 --out model.npz"
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -63,6 +67,23 @@ def test_a_save_that_fails_halfway_leaves_the_old_model(run, sales, monkeypatch,
     assert (result.status, result.err) == (status, message)
     assert sorted(os.listdir()) == ["model.npz", "sales.csv"]  # noqa: PTH208
     assert Path("model.npz").read_bytes() == b"old"
+
+
+def test_ctrl_c_while_a_progress_bar_is_first_drawn_leaves_no_traceback(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            raise KeyboardInterrupt
+
+    complaints = []
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with pytest.raises(KeyboardInterrupt), terminal():
+        progress.report("reading")
+    gc.collect()
+    assert complaints == []
 
 
 @posix
