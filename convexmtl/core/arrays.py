@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Reals = NDArray[Any]  # float32 or float64
 Ints = NDArray[np.int64]
 Shape = tuple[int, ...]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.threads import cores
+from convexmtl.fast.threads import cores
 from convexmtl.gp.cold import terms_for_all_levels
 from convexmtl.gp.evidence import maximise_evidence
 from convexmtl.gp.features import Blocks, describe_levels, side_blocks

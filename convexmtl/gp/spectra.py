@@ -6,8 +6,7 @@ import numpy as np
 from scipy.linalg import eigh, qr
 from scipy.sparse.linalg import LinearOperator
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.loops import Reals
+from convexmtl.core.arrays import Floats, Reals
 
 _LANDMARKS = 400
 _BLOCK = 4096  # levels whose kernel rows are built at a time

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.factored.unfolding import Reals, SparseUnfolding
+from convexmtl.fast.factored.unfolding import SparseUnfolding
 from convexmtl.fast.rows import Rows
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from convexmtl.core.arrays import Reals
 from convexmtl.fast.compiled import compiled
-from convexmtl.fast.factored.unfolding import Reals
 
 _LEAST_MEMORY, _MOST_MEMORY = 4, 12
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.factored.component import Component, sample
 from convexmtl.fast.factored.lbfgs import dot
-from convexmtl.fast.factored.unfolding import Reals
 from convexmtl.fast.rows import Rows
 
 

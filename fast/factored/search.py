@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, describe
+from convexmtl.core.arrays import Floats, Reals, describe
 from convexmtl.core.errors import TooLargeError
 from convexmtl.fast.factored.component import Component, thin_svd
-from convexmtl.fast.factored.unfolding import Reals
 
 MAX_FACTOR_ENTRIES = 150_000_000
 _LEAST_BLOCK = 8

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numba.core.config import NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.compiled import compiled
 from convexmtl.fast.rows import Rows
 
-Reals = NDArray[np.floating[Any]]  # single or double precision
 Index = NDArray[np.uint32]
 T = TypeVar("T")
 _THREADED_WORK = 4_000_000

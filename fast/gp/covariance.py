@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convexmtl.core.arrays import Floats, describe
+from convexmtl.core.arrays import Floats, Reals, describe
 from convexmtl.core.errors import TooLargeError
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.loops import Reals, padded
+from convexmtl.fast.gp.loops import padded
 from convexmtl.fast.gp.mixers import Full, Mixer, Scaling, Thin
 from convexmtl.fast.gp.surface import Product, Surfaces
 

@@ -7,12 +7,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from convexmtl.core.arrays import Ints
+from convexmtl.core.arrays import Ints, Reals
 from convexmtl.fast.compiled import compiled
-
-Reals = NDArray[Any]  # float32 or float64
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Reals:

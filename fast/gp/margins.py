@@ -12,11 +12,10 @@ import numpy as np
 from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
 from scipy.sparse import csr_array
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.loops import Reals
 from convexmtl.fast.gp.subspace import leading_factors, precision
 from convexmtl.fast.gp.woodbury import rounding_allowance
 

@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from convexmtl.core.arrays import Reals
 from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.kernels import root
-from convexmtl.fast.gp.loops import Reals, padded
-from convexmtl.fast.gp.threads import each
+from convexmtl.fast.gp.loops import padded
+from convexmtl.fast.threads import each
 
 _STRIP = 128  # columns
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import qr
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.kernels import Diagonal, Term
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.loops import Reals
 
 _BLOCK = 2**19  # entries of Z built at a time
 _MAX_LOCAL = 8

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.fast.gp import loops
 from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.loops import Reals
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.covariance import independent_terms
 from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky, covariances
-from convexmtl.fast.gp.loops import Reals
 from convexmtl.fast.gp.system import System
-from convexmtl.fast.gp.threads import MAX_THREADS, each
+from convexmtl.fast.threads import MAX_THREADS, each
 
 
 class ExactVariance:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
+from convexmtl.core.arrays import Reals
 from convexmtl.core.kernels import Term
 from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.loops import Reals
 from convexmtl.fast.gp.subspace import Subspace, precision
 
 

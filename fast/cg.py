@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.loops import Reals
+from convexmtl.core.arrays import Floats, Reals
 
 Operator = Callable[[Reals], Reals]
 
