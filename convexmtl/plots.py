@@ -30,8 +30,8 @@ _MAX_FACTORS = 6
 _MAX_BLOCKS = 150  # along one side of the task grid
 _MAX_POINTS = 3_000  # more are drawn as a density
 _HEIGHT = 3.8
-_PATH_STEPS = 12
-_PATH_TOL = 1e-4
+_PATH_STEPS = 8
+_PATH_TOL = 1e-3  # finer than a drawn line
 
 
 def validation_curve(model: Any) -> Figure:
@@ -41,10 +41,13 @@ def validation_curve(model: Any) -> Figure:
         raise ValueError("nothing was cross-validated: the model was given one norm and its alpha or radius")
     figure, (axes,) = _panels(_HEIGHT)
     for k, (norm, curve) in enumerate(results.groupby("norm", sort=False)):
-        axes.plot(curve["alpha"], curve["loss"], ".-", color=_COLOURS[k % len(_COLOURS)], label=_plain(norm))
+        # Dashes let a curve show through another that coincides with it, as a latent norm's often does.
+        style = ".--" if str(norm).startswith("mode:") else "o-"
+        axes.plot(curve["alpha"], curve["loss"], style, color=_COLOURS[k % len(_COLOURS)], label=_plain(norm))
     chosen = results[results["chosen"]]
     axes.plot(chosen["alpha"], chosen["loss"], "o", color="black", fillstyle="none", ms=12, label="chosen")
-    axes.set(xscale="log", xlabel="alpha", ylabel="held-out loss")
+    axes.set(xlabel="alpha", ylabel="held-out loss")
+    _log_across(axes)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 
@@ -64,7 +67,9 @@ def regularisation_path(model: Any) -> Figure:
             row[: len(leading)] = leading
         lines.append(axes.plot(steps, values, color=_COLOURS[mode % len(_COLOURS)], lw=1.2)[0])
     lines.append(axes.axvline(chosen, color=GREY, ls=":"))
-    axes.set(xscale="log" if name == "alpha" else "linear", xlabel=name, ylabel="singular value")
+    axes.set(xlabel=name, ylabel="singular value")
+    if name == "alpha":
+        _log_across(axes)
     figure.legend(
         lines, [*map(_plain, model.modes_.index), "chosen"], loc="outside right upper", frameon=False
     )
@@ -149,9 +154,8 @@ def predicted_against_observed(observed: Any, predicted: ArrayLike) -> Figure:
     figure, panels = _panels(*[_HEIGHT if estimates.shape[1] < 3 else 2.9] * estimates.shape[1])
     for axes, (name, column), estimate in zip(panels, observed_frame.items(), estimates.T, strict=True):
         x, y = column.dropna().to_numpy(float), estimate[column.notna()]
-        if 0 < len(levels := np.unique(x)) <= 10 and len(x) > 10 * len(
-            levels
-        ):  # ratings would hide each other
+        levels = np.unique(x)
+        if 0 < len(levels) <= 10 and len(x) > 10 * len(levels):  # ratings would hide each other
             width = 0.5 * np.diff(levels).min(initial=np.ptp(levels) or 1.0)
             groups = [y[x == level] for level in levels]
             axes.boxplot(
@@ -205,6 +209,16 @@ def _panels(*heights: float, per_row: int = 3) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
+def _log_across(axes: Axes) -> None:
+    """A logarithmic x axis with five round ticks. Over a decade or two, matplotlib's own labels collide."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    digits = 1 if high > 20 * low else 2
+    ticks = [float(f"{tick:.{digits}g}") for tick in np.geomspace(low, high, 11)[1::2]]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.set_xticks([], minor=True)
+
+
 def _label_cells(axes: Axes, across: Sequence[Any] | pd.Index, down: Sequence[Any] | pd.Index) -> None:
     columns, rows = _ticks(len(across)), _ticks(len(down))
     names = [_plain(across[k], limit=20) for k in columns]
@@ -224,6 +238,5 @@ def _ticks(size: int) -> np.ndarray[Any, Any]:
 def _plain(label: object, limit: int = 30) -> str:
     """A user's text, shortened, and safe from being read as a formula."""
     text = "".join(char if char.isprintable() else " " for char in str(label))
-    return (text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}").replace(
-        "$", r"\$"
-    )
+    short = text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+    return short.replace("$", r"\$")

@@ -49,6 +49,8 @@ def hold_out(model: Any, X: Any, y: Any, share: float = 0.2, *, seed: int = 0) -
     order, n_held = np.random.default_rng(seed).permutation(len(frame)), round(share * len(frame))
     if not 2 <= n_held <= len(frame) - 2:
         raise ValueError(f"holding out {share} of {len(frame):,} rows leaves too few to fit or to score")
+    if is_classifier(model) and targets.ndim == 1:  # one row of each class goes last, and so is fitted
+        order = order[np.argsort(~targets.iloc[order].duplicated().to_numpy(), kind="stable")]
     held, kept = np.sort(order[:n_held]), np.sort(order[n_held:])
     return score_split(model, (frame.iloc[kept], targets.iloc[kept]), (frame.iloc[held], targets.iloc[held]))
 

@@ -77,7 +77,7 @@ def _accuracy(summary: Summary) -> Iterator[str]:
     )
     yield (
         f"<p>Measured on {summary['holdout']['rows']:,} rows that neither model saw. The pooled model is one "
-        "fit for all tasks. Everything else on this page describes the fit to all rows.</p>"
+        "fit for all tasks. The model described below was then fitted to all rows.</p>"
     )
 
 

@@ -120,6 +120,16 @@ def test_curves_show_the_models_own_numbers(model):
     assert max(line.get_ydata()[-1] for line in lines) == pytest.approx(top, rel=0.3)
 
 
+@pytest.mark.parametrize("draw", [plots.validation_curve, plots.regularisation_path])
+def test_the_labels_of_alpha_stand_apart(model, draw):
+    figure = draw(model)
+    figure.draw_without_rendering()
+    labels = [label for label in figure.axes[0].get_xticklabels(which="both") if label.get_text()]
+    edges = np.ravel([label.get_window_extent().intervalx for label in labels])
+    assert len(labels) >= 3
+    assert (np.diff(edges) > 0).all()
+
+
 def test_three_thousand_levels_stay_legible():
     frame = datasets.make_regression(
         (2, 3000, 3), (1, 1, 1), rows_per_task=1, noise=0, missing_tasks=0.5
