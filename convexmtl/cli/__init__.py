@@ -1,5 +1,7 @@
 """The command line. Each command is the module of its name, imported only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,16 +12,16 @@ from convexmtl.cli.arguments import build_parser
 BAD_INPUT = 2
 INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 BROKEN_PIPE = 141
-_DASK = "'dask[dataframe,distributed]'"
-_OPTIONAL = {name: name for name in ("matplotlib", "openpyxl", "pyarrow")} | {
-    "dask": _DASK,
-    "distributed": _DASK,
+_OPTIONAL = {
+    **{name: name for name in ("matplotlib", "openpyxl", "pyarrow")},
+    **dict.fromkeys(("dask", "distributed"), "'dask[dataframe,distributed]'"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     args = build_parser().parse_args(arguments)
+    atexit.register(gc.freeze)  # or a last sweep over the libraries' objects delays the exit by 0.2 s
     try:
         from convexmtl.cli.terminal import terminal
 

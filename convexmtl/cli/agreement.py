@@ -14,17 +14,19 @@ import numpy as np
 
 from convexmtl import datasets, fast, progress, reference
 from convexmtl.audit import Case
-from convexmtl.cli.dataset import read_dataset
+from convexmtl.cli.dataset import CLASSIFYING, read_dataset
 from convexmtl.cli.estimators import multilinear
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import describe
 from convexmtl.core.losses import LOSSES
 from convexmtl.core.problem import Problem
 from convexmtl.fitted import tensor_fits
+from convexmtl.multilinear.settings import Settings
 
 TOL = 1e-6
 KINKED_TOL = 1e-4  # for the hinge and absolute losses on a user's table
 TENSOR_NORMS = ("overlapped", "latent", "scaled_latent")
+_TABLE_FLAGS = ("target", "tasks", "features", "drop", "categorical", "side", "norm", "alpha", "loss")
 _ALPHA_SHARE = 0.2  # of alpha_max: small enough that W is far from zero
 _MAX_CORNER_ENTRIES = 150
 _MAX_CORNER_ROWS = 400
@@ -33,8 +35,8 @@ _MAX_CORNER_ROWS = 400
 def run(args: Namespace) -> int:
     if args.table:
         note, solved, certified = _table_cases(args)
-    elif args.target or args.tasks or args.norm or args.alpha or args.loss:
-        raise ValueError("--target, --tasks, --norm, --alpha and --loss need a table")
+    elif given := [name for name in _TABLE_FLAGS if getattr(args, name)]:
+        raise ValueError(f"--{given[0]} needs a table")
     else:
         note, solved, certified = "Generated problems of shape 6 × 5 × 4.", list(_generated(args.seed)), []
     cases = [*((case, True) for case in solved), *((case, False) for case in certified)]
@@ -133,17 +135,21 @@ def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:
         raise ValueError(f"checking {args.table} needs --target and --tasks")
     data = read_dataset(args)
     model = multilinear(args, data.tasks)
-    X, norms = data.joined(), {}
-    for name in np.atleast_1d(model.norm).tolist() if args.norm else ["scaled_latent"]:
-        # An alpha that keeps W at zero makes the estimator's problem without tuning it.
-        fit = next(iter(tensor_fits(model.set_params(norm=name, alpha=1e6).fit(X, data.y)).values()))
-        norms[name] = name if name in (*TENSOR_NORMS, "ridge") else fit.solution_.norm
+    wanted = Settings.of(model, binary=args.loss in CLASSIFYING)
+    # An alpha that keeps W at zero makes the estimator's problem without tuning it.
+    model.set_params(norm="scaled_latent", alpha=1e6).fit(data.joined(), data.y)
+    fit = next(iter(tensor_fits(model).values()))
+    norms = {  # the solvers know a mode by its number, and weight the other norms by each problem's shape
+        each.given: each.norm if str(each.given).startswith("mode:") else each.given
+        for each in wanted.candidates(list(fit.modes_.index), fit.problem_.shape)
+    }
     whole, small = fit.problem_, corner(fit.problem_)
 
-    def cases(problem: Problem, part: str, chosen: dict[str, Any]) -> list[Case]:
+    def cases(problem: Problem, part: str, chosen: dict[Any, Any]) -> list[Case]:
         return [Case(f"{name}, {part}", problem, norm, args.alpha) for name, norm in chosen.items()]
 
     every = norms if args.norm else {name: name for name in TENSOR_NORMS}
+    certified = norms if args.norm else {"scaled_latent": "scaled_latent"}
     note = f"{args.table}: {len(whole.y):,} rows, and a tensor of {describe(whole.shape)}."
     if (small.shape, len(small.y)) == (whole.shape, len(whole.y)):
         return note, cases(whole, "whole table", every), []
@@ -152,4 +158,4 @@ def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:
         f"{describe(small.shape)}:\nthe first features, and the levels with most rows. On the whole table, "
         "the reference\nrecomputes the objective and its lower bound."
     )
-    return note, cases(small, "sub-problem", every), cases(whole, "whole table", norms)
+    return note, cases(small, "sub-problem", every), cases(whole, "whole table", certified)

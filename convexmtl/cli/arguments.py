@@ -162,10 +162,10 @@ def _model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 def _reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table").add_argument
     add("--sep", metavar="SIGN", help="default: whichever of tab ; | , splits the rows")
-    add("--decimal", metavar="SIGN", help="the decimal mark: . (default) or ,")
+    add("--decimal", metavar="SIGN", help="the decimal mark, . or , (default: as the first rows show)")
     add("--encoding", metavar="NAME", help="such as cp1252, latin-1 or utf-16 (default: utf-8)")
     add("--sheet", metavar="NAME", help="its name, or its number from 1 (default: the first)")
-    add("--skip-rows", metavar="N", help="how many rows lie above the header")
+    add("--skip-rows", metavar="N", help="rows above the header (default: those of one cell)")
     add("--names", **_many(), help="for a file without a header; a final ... numbers the other columns")
     add("--missing", **_many("TEXT"), help="cells that mean no value, such as '?' or -999")
 

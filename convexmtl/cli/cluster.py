@@ -1,7 +1,5 @@
 """The command line on Dask: a folder of Parquet files, read a partition at a time, and --scheduler."""
 
-import secrets
-import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.cli.dataset import Dataset, read_dataset
-from convexmtl.cli.paths import table_format
+from convexmtl.cli.inputs import table_format
 from convexmtl.cli.recipe import Recipe
 from convexmtl.cli.terminal import show
+from convexmtl.files.atomic import atomic_folder
 from convexmtl.files.formats import TableFormat
 from convexmtl.files.reading import parquet_files, table_of_frame
 from convexmtl.files.tables import Table
@@ -93,15 +92,9 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
         return extend(table_of_frame(part, path, format)).cells
 
     meta = extend(replace(first, cells=first.cells.head(1))).cells.head(0)
-    draft = args.out.resolve().with_name(f".convexmtl-{secrets.token_hex(8)}.part")
-    draft.mkdir()
-    try:
-        with connected(args.scheduler):
-            raw.map_partitions(convert, meta=meta).to_parquet(draft, write_index=False)
-            n_rows = len(raw)
-        draft.rename(args.out)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with atomic_folder(args.out) as draft, connected(args.scheduler):
+        raw.map_partitions(convert, meta=meta).to_parquet(draft, write_index=False)
+        n_rows = len(raw)
     summary = {"rows": n_rows, "added": list(meta.columns[len(first.names) :]), "out": str(args.out)}
     show(summary, [f"Added predictions to {n_rows:,} rows. Wrote {args.out}."], as_json=args.json)
     return 0

@@ -4,22 +4,20 @@ import shlex
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from convexmtl import progress
 from convexmtl.cli import sides as side_tables
-from convexmtl.cli.paths import side_files, table_format
+from convexmtl.cli.features import FeatureChoice, checked_labels
+from convexmtl.cli.inputs import read_main_table, side_files
 from convexmtl.columns import label_key
 from convexmtl.files.cells import Column
 from convexmtl.files.reading import read_table
-from convexmtl.files.tables import Table, matching_names, suggestion
+from convexmtl.files.tables import Table
 
 CLASSIFYING = ("logistic", "hinge")
 TARGET_MODE = "target"
-_FEW_CATEGORIES = 10  # a side column with no more than this is never taken for names or addresses
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +56,9 @@ class Dataset:
 
 
 def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = None) -> Dataset:
-    progress.report(f"reading {args.table}")
-    table = table or read_table(args.table, table_format(args))
-    table.warn_of_totals()
+    """`table` stands in for the main table. With `gp`, only side tables give features."""
+    whole = table or read_main_table(args)
+    table = table or whole.without_totals()
     tasks, targets = [table.find(name) for name in args.tasks], [table.find(name) for name in args.target]
     if repeated := [name for name, count in Counter(tasks + targets).items() if count > 1]:
         raise ValueError(f"column {repeated[0]!r} is named twice among --tasks and --target")
@@ -70,14 +68,14 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     sides = {column: read_table(side.path, side.format) for column, side in files.items()}
     keys = {column: sides[column].column(side.key) for column, side in files.items()}
 
-    choice = _Choice(args, table, sides, {"a task": tasks, "a target": targets})
+    choice = FeatureChoice(args, table, sides, {"a task": tasks, "a target": targets})
     features = choice.read(table, tasks + targets, optional=list(sides), usable=not gp)
     frames: dict[str, pd.DataFrame] = {}
     for column, side in sides.items():
-        found = side_tables.keyed(choice.read(side, [str(keys[column].cells.name)], column), keys[column])
+        found = side_tables.keyed(choice.read(side, [keys[column].name], column), keys[column])
         if found.shape[1]:
             frames[column] = found
-    labels = pd.DataFrame({name: _labels(table.column(name)) for name in [*tasks, *frames]})
+    labels = pd.DataFrame({name: checked_labels(table.column(name)) for name in [*tasks, *frames]})
     y = pd.DataFrame(
         {
             name: _target(table.column(name), args.loss, categorical=name in choice.categorical)
@@ -86,6 +84,8 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     )
 
     kept, rows_left_out = _complete_rows(labels[tasks], y, table)
+    if table is not whole:
+        rows_left_out["totals"] = 1
     for column, frame in frames.items():
         side_tables.check_covered(labels[column][kept], frame, files[column].path, required=True)
     rows = pd.concat([labels, features.drop(columns=labels.columns, errors="ignore")], axis=1)
@@ -95,117 +95,21 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     )
 
 
-class _Choice:
-    """--features, --drop and --categorical, which reach the columns of every table.
-
-    A side table's column is also known as KEY.NAME, and is shown so if another table has the same name.
-    """
-
-    def __init__(
-        self, args: Namespace, main: Table, sides: dict[str, Table], roles: dict[str, list[str]]
-    ) -> None:
-        tables = [main, *sides.values()]
-        self._names = [name for table in tables for name in table.names]
-        self._names += [f"{key}.{name}" for key, side in sides.items() for name in side.names]
-        self._files = " or ".join(str(table.path) for table in tables)
-        self._only = self._find(args.features, "--features")
-        self._drop = self._find(args.drop, "--drop")
-        self.categorical = self._find(args.categorical, "--categorical")
-        self.left_out: dict[str, str] = {}
-        self.dates: list[str] = []
-        for role, names in roles.items():
-            if clash := [name for name in names if name in self._only | self._drop]:
-                raise ValueError(f"column {clash[0]!r} is {role}, so it cannot be in --features or --drop")
-        if args.loss not in CLASSIFYING and self.categorical & set(roles["a target"]):
-            raise ValueError("a target of categories needs a classifier: pass --loss logistic")
-
-    def read(
-        self,
-        table: Table,
-        reserved: list[str],
-        side_of: str | None = None,
-        *,
-        optional: Sequence[str] = (),
-        usable: bool = True,
-    ) -> pd.DataFrame:
-        """The features in `table`. An `optional` column is one only if a flag names it."""
-        features = {}
-        for name, saved_name in zip(table.names, table.header, strict=True):
-            aliases = {name, f"{side_of}.{name}"} if side_of else {name}
-            asked = aliases & (self._only | self.categorical)
-            if name in reserved or (name in optional and not asked):
-                continue
-            title = f"{side_of}.{name}" if side_of and self._names.count(name) > 1 else name
-            column = table.column(name)
-            if aliases & self._drop or (self._only and not aliases & self._only):
-                self.left_out[title] = "as asked"
-            elif not usable:
-                if asked:
-                    raise ValueError(
-                        f"--model gp takes features from --side only, but {name!r} is in {table.path}"
-                    )
-                self.left_out[title] = "a GP takes features from --side only"
-            elif not saved_name.strip() and not asked:
-                self.left_out[title] = "no name"
-            elif aliases & self.categorical or name in optional:
-                features[title] = _labels(column)
-            elif column.is_quantity():
-                features[title] = _quantity(column)
-                self.dates += [title] * column.holds_dates()
-            elif side_of and not asked and _nearly_unique(column.labels()):
-                self.left_out[title] = "nearly every row differs"
-            else:
-                features[title] = _labels(column)
-        return pd.DataFrame(features, index=table.cells.index)
-
-    def _find(self, wanted: list[str], flag: str) -> set[str]:
-        for name in wanted:
-            if not matching_names(name, self._names):
-                raise ValueError(
-                    f"{flag}: no column {name!r} in {self._files}: {suggestion(name, self._names)}"
-                )
-        return {match for name in wanted for match in matching_names(name, self._names)}
-
-
-def _quantity(column: Column) -> pd.Series:
-    name = shlex.quote(str(column.cells.name))
-    remedy = f"; or pass --categorical {name} or --drop {name}"
-    values = column.quantities(remedy)
-    column.check_no_codes(remedy)
-    return values
-
-
-def _labels(column: Column) -> pd.Series:
-    labels = column.labels()
-    spellings = pd.Series(labels.cat.categories)
-    alike = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    if (twins := alike.duplicated(keep=False)).any():
-        first, second = spellings[alike == alike[twins].iloc[0]][:2]
-        warnings.warn(
-            f"{column.path}: column {labels.name!r} has both {first!r} (row {labels.eq(first).idxmax()}) and "
-            f"{second!r} (row {labels.eq(second).idxmax()}), which count as different labels",
-            stacklevel=2,
-        )
-    return labels
-
-
 def _target(column: Column, loss: str | None, *, categorical: bool) -> pd.Series:
     if loss not in CLASSIFYING:
+        if categorical:
+            raise ValueError("a target of categories needs a classifier: pass --loss logistic")
         return column.numbers("; if the target is a class, pass --loss logistic")
-    labels = _labels(column).map(label_key, na_action="ignore")
+    labels = checked_labels(column).map(label_key, na_action="ignore")
     if categorical or not column.is_numeric():
         return labels
-    remedy = f"; or pass --categorical {shlex.quote(str(labels.name))} if these are the classes"
+    remedy = f"; or pass --categorical {shlex.quote(column.name)} if these are the classes"
     numbers = column.numbers(remedy)
     if numbers.nunique() > 2 and numbers.mod(1).any():
         raise ValueError(
             f"{column.path}: column {labels.name!r} holds fractions: leave out --loss {loss}{remedy}"
         )
     return labels.where(numbers.notna())
-
-
-def _nearly_unique(labels: pd.Series) -> bool:
-    return labels.nunique() > max(_FEW_CATEGORIES, labels.count() / 2)
 
 
 def _complete_rows(labels: pd.DataFrame, y: pd.DataFrame, table: Table) -> tuple[pd.Series, dict[str, int]]:

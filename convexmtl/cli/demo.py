@@ -5,10 +5,11 @@ from argparse import Namespace
 import numpy as np
 
 from convexmtl import datasets, progress, reference
+from convexmtl.cli.outputs import check_table_output
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.files.formats import TableFormat
 from convexmtl.files.reading import table_of_frame
-from convexmtl.files.writing import check_output, write_table
+from convexmtl.files.writing import write_table
 from convexmtl.multilinear.regressor import MultilinearRegressor
 
 _SHAPE, _RANKS = (5, 8, 6), (2, 2, 2)
@@ -17,7 +18,7 @@ _NOISE = 0.05
 
 
 def run(args: Namespace) -> int:
-    check_output(args.out)
+    check_table_output(args.out, [])
     rng = np.random.default_rng(args.seed)
     seen = datasets.make_regression(
         _SHAPE, _RANKS, rows_per_task=12, noise=_NOISE, missing_tasks=0.25, seed=rng

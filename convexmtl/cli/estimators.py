@@ -7,7 +7,7 @@ import numpy as np
 
 import convexmtl
 from convexmtl.cli.dataset import CLASSIFYING, TARGET_MODE, Dataset
-from convexmtl.files.tables import matching_names
+from convexmtl.columns.names import matching_names
 from convexmtl.multilinear.units import Units
 
 _MULTILINEAR = ("norm", "alpha", "radius", "loss", "effects", "weighting", "solver", "cv", "n_jobs")

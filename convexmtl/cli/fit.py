@@ -1,14 +1,15 @@
 """convexmtl fit: from a table to a saved model, a summary and a report."""
 
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from convexmtl.cli import sides as side_tables
 from convexmtl.cli.dataset import Dataset, read_dataset
 from convexmtl.cli.estimators import check_options, gaussian_process, multilinear
-from convexmtl.cli.paths import check_outputs, side_files, table_format
+from convexmtl.cli.inputs import side_files
+from convexmtl.cli.outputs import check_fit_outputs
+from convexmtl.cli.recipe import notes_on
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.files.atomic import atomic_write
 from convexmtl.files.models import save_model
@@ -21,33 +22,30 @@ _REPORT_HOLDOUT = 0.2
 
 def run(args: Namespace) -> int:
     check_options(args)
-    check_outputs([args.out, args.report], [args.table, *(side.path for side in side_files(args))])
+    check_fit_outputs(args, [args.table, *(side.path for side in side_files(args))])
     if args.report:
         import_module("matplotlib")  # if it is absent, say so before the work
     share = args.holdout or (_REPORT_HOLDOUT if args.report else None)
-    with (
-        import_module("convexmtl.cli.cluster").connected(args.scheduler) if args.scheduler else nullcontext()
-    ):
+    with _on_cluster(args.scheduler) if args.scheduler else nullcontext():
         model, data, holdout = (_fit_lazily if _is_lazy(args) else _fit_in_memory)(args, share)
 
     summary = summarise(model, holdout) | _describe(data, model)
     title = f"{', '.join(data.targets.columns)} in {args.table.name}"
     page = render_report(model, holdout, summary, title) if args.report else None
     if args.out:
-        sides = data.sides if tensor_fits(model) else {}  # a GP keeps its own
-        notes = {
-            "missing": table_format(args).missing,
-            "dates": data.dates,
-            "stacked": list(data.targets) if args.model == "gp" and len(args.target) > 1 else [],
-            "sides": {key: side_tables.to_notes(side) for key, side in sides.items()},
-        }
-        save_model(args.out, model, notes)
+        save_model(args.out, model, notes_on(model, data, args))
     if page:
         with atomic_write(args.report) as file:
             file.write(page)
     summary |= {name: path and str(path) for name, path in (("out", args.out), ("report", args.report))}
     show(summary, _lines(summary), as_json=args.json)
     return 0
+
+
+def _on_cluster(address: str) -> AbstractContextManager[None]:
+    from convexmtl.cli.cluster import connected  # Dask is an extra
+
+    return connected(address)
 
 
 def _is_lazy(args: Namespace) -> bool:

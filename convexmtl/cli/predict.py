@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexmtl import progress
 from convexmtl.cli import sides as side_tables
 from convexmtl.cli.dataset import TARGET_MODE
-from convexmtl.cli.paths import check_table_output, deliver, table_format
+from convexmtl.cli.inputs import read_main_table
+from convexmtl.cli.outputs import check_table_output, deliver
 from convexmtl.cli.recipe import Recipe
 from convexmtl.columns.features import Category
 from convexmtl.files.models import ModelFile, read_model
-from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table
 from convexmtl.fitted import tensor_fits
 
@@ -31,9 +30,8 @@ def run(args: Namespace) -> int:
         return cluster.predict_folder(args, lambda table: with_predictions(saved, table, std=args.std))
     if args.scheduler:
         raise ValueError("--scheduler needs a folder of Parquet files, and a new folder for --out")
-    check_table_output(args, [args.table, args.model])
-    progress.report(f"reading {args.table}")
-    table = read_table(args.table, table_format(args))
+    check_table_output(args.out, [args.table, args.model], as_json=args.json)
+    table = read_main_table(args)
     result = with_predictions(saved, table, std=args.std)
     added = result.names[len(table.names) :]
     line = f"Added {', '.join(added)} to {len(table.cells):,} rows."
@@ -49,12 +47,10 @@ def with_predictions(saved: ModelFile, table: Table, *, std: bool) -> Table:
     for feature in saved.model.encoder_.columns if tensor_fits(saved.model) else ():
         if isinstance(feature, Category) and not any(feature.name in side for side in recipe.sides.values()):
             _check_known(X[feature.name].dropna(), feature, table)
-    grids = {f"_{name}": X.assign(**{TARGET_MODE: name}) for name in saved.notes.get("stacked", [])} or {
-        "": X
-    }
+    stacked = {f"_{name}": X.assign(**{TARGET_MODE: name}) for name in saved.notes.get("stacked", [])}
     columns = {
         name + suffix: values
-        for suffix, rows in grids.items()
+        for suffix, rows in (stacked or {"": X}).items()
         for name, values in _predictions(saved.model, rows, std=std).items()
     }
     added = pd.DataFrame(columns, index=table.cells.index)

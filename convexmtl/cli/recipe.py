@@ -1,16 +1,30 @@
-"""How a new table becomes the X of a model that is already laid out."""
+"""How a new table becomes the X of a fitted model, and the notes that a model file keeps for that."""
 
+from argparse import Namespace
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from convexmtl.cli import sides as side_tables
-from convexmtl.files.models import ModelFile
+from convexmtl.cli.dataset import Dataset
+from convexmtl.cli.inputs import table_format
+from convexmtl.files.models import ModelFile, State
 from convexmtl.files.tables import Table
 from convexmtl.fitted import tensor_fits
+
+
+def notes_on(model: Any, data: Dataset, args: Namespace) -> State:
+    """What `predict` needs to know of the fitted table, and the model does not."""
+    gp = not tensor_fits(model)
+    return {
+        "missing": table_format(args).missing,
+        "dates": data.dates,
+        "stacked": list(data.targets) if gp and data.targets.shape[1] > 1 else [],
+        "sides": {} if gp else {key: side_tables.to_notes(side) for key, side in data.sides.items()},
+    }
 
 
 @dataclass(frozen=True, eq=False)

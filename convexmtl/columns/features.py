@@ -85,9 +85,8 @@ class Category:
 
     @property
     def names(self) -> list[str]:
-        return [*(f"{self.name}={label}" for label in self.labels), f"{self.name} is missing"][
-            : len(self.centres)
-        ]
+        names = [*(f"{self.name}={label}" for label in self.labels), f"{self.name} is missing"]
+        return names[: len(self.centres)]
 
     @property
     def indicators(self) -> list[bool]:

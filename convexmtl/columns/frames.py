@@ -1,7 +1,6 @@
 """pandas, Polars and NumPy tables as one kind of frame, and finding columns in it."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +10,7 @@ from pandas.api.types import infer_dtype
 from scipy.sparse import issparse
 
 from convexmtl.columns.labels import label_key
+from convexmtl.columns.names import suggestion
 from convexmtl.core.arrays import Floats
 
 DATES = ("date", "datetime")  # what pandas calls a column of such objects
@@ -55,7 +55,7 @@ def find_columns(frame: pd.DataFrame, wanted: Hashable | Iterable[Hashable], rol
         elif isinstance(each, Integral) and -len(names) <= int(each) < len(names):
             found.append(names[int(each)])
         else:
-            raise ValueError(f"{role} names {each!r}, which is not a column{_hint(each, names)}")
+            raise ValueError(f"{role} names {each!r}, which is not a column: {suggestion(each, names)}")
     if len(set(found)) < len(found):
         raise ValueError(f"{role} names a column twice: {found}")
     return found
@@ -70,7 +70,7 @@ def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.Data
         return frame[list(fitted)]
     if list(range(len(names))) != names and list(range(len(fitted))) != list(fitted):
         raise ValueError(
-            f"X lacks the column {absent[0]!r} that {owner} was fitted on{_hint(absent[0], names)}"
+            f"X lacks the column {absent[0]!r} that {owner} was fitted on: {suggestion(absent[0], names)}"
         )
     if len(names) != len(fitted):
         raise ValueError(
@@ -145,10 +145,3 @@ def _restore_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
         return column
     same = all(label_key(text) == label_key(number) for text, number in zip(column, numbers, strict=True))
     return numbers if same else column
-
-
-def _hint(wanted: Hashable, names: Sequence[Hashable]) -> str:
-    spelled = {str(name).casefold(): name for name in names}
-    if nearest := get_close_matches(str(wanted).casefold(), spelled, n=1):
-        return f"; did you mean {spelled[nearest[0]]!r}?"
-    return f"; the columns are {', '.join(map(repr, names[:8]))}{', …' if len(names) > 8 else ''}"

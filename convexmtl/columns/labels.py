@@ -1,9 +1,8 @@
-"""Labels and their levels. 7, 7.0 and "7" are one label; "007" is another."""
+"""Labels and their levels. 7, 7.0 and "7" are one label; "007" is another. A date is the same as its midnight."""
 
 import re
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
@@ -21,13 +20,10 @@ class UnseenLabelWarning(UserWarning):
 
 def label_key(label: object) -> str:
     """The text that a label shares with every other way of storing it."""
-    if isinstance(label, str):
-        return label[:-2] if label.endswith(".0") and _WHOLE.fullmatch(label) else label
     if isinstance(label, float | np.floating) and label.is_integer():
         return str(int(label))
-    if isinstance(label, datetime):
-        return str(label).removesuffix(" 00:00:00")
-    return str(label)
+    text = str(label)
+    return text[:-2] if text.endswith(".0") and _WHOLE.fullmatch(text) else text.removesuffix(" 00:00:00")
 
 
 def factorize(column: Any) -> tuple[Ints, list[Any]]:
@@ -39,10 +35,9 @@ def factorize(column: Any) -> tuple[Ints, list[Any]]:
         raise TypeError(
             f"column {series.name!r} cannot hold labels: each argument must be a string or a number ({error})"
         ) from None
-    # Widening a float32 to Python's float would change how it is spelled.
-    return codes, [
-        float(str(each)) for each in values.to_numpy()
-    ] if values.dtype == "f4" else values.tolist()
+    if values.dtype == "f4":  # widening to Python's float would change how a label is spelled
+        return codes, [float(str(each)) for each in values.to_numpy()]
+    return codes, values.tolist()
 
 
 class Levels:

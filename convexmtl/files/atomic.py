@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or untouched."""
+"""Writing a file or folder so that it is whole or untouched."""
 
 import errno
 import os
@@ -35,7 +35,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         return
     check_writable(path)
     target = Path(path).resolve()
-    draft = target.with_name(f".convexmtl-{secrets.token_hex(8)}.part")
+    draft = _draft_beside(target)
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -50,3 +50,20 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that becomes the new folder `path` once the block has ended well."""
+    check_writable(path)
+    draft = _draft_beside(path.resolve())
+    draft.mkdir()
+    try:
+        yield draft
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".convexmtl-{secrets.token_hex(8)}.part")

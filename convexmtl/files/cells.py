@@ -1,6 +1,6 @@
 """What the cells of one column mean: labels, numbers or nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,31 +9,38 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
+from convexmtl.files import numerals
 from convexmtl.files.dates import date_readings
 from convexmtl.files.formats import TableFormat
 
-_NUMBER = r"[-+−]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+Flags = NDArray[np.bool_]
+
 _ZERO_PADDED = r"0[0-9]+"
-_GROUPING = "[.,'’ \u00a0\u2009\u202f]"
-_DRESSED_NUMBER = (
-    rf"[-+−<>~(]?[$€£¥]? ?-?[0-9]+(?:{_GROUPING}[0-9]+)*\)?(?:{_GROUPING}?[%$€£°]| [A-Za-z°µ/]{{1,3}})?"
-)
 _TRUE = "true|True|TRUE"
 _TRUTH = f"{_TRUE}|false|False|FALSE"
 _NOT_A_NUMBER = ["NA", "NaN", "nan"]  # as R, MATLAB and NumPy write a hole among numbers; labels elsewhere
 
 
-def number_pattern(decimal: str) -> str:
-    return _NUMBER if decimal == "." else _NUMBER.replace(r"\.", ",")
+def as_text(cells: pd.Series) -> pd.Series:
+    """Cells of any type, lists and bytes too, as text. Missing ones stay missing."""
+    return (cells.map(str, na_action="ignore") if cells.dtype == object else cells).astype("string")
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """The cells as saved, indexed by their row numbers in the file."""
+    """The cells as saved, indexed by their row numbers in the file.
+
+    Each distinct cell is examined once, however often it occurs: private arrays have one entry for each,
+    and `_codes` leads from the rows to these.
+    """
 
     cells: pd.Series
     path: Path
     format: TableFormat
+
+    @property
+    def name(self) -> str:
+        return str(self.cells.name)
 
     def labels(self) -> pd.Series:
         """Text without its outer spaces and with accents composed; NaN where a cell is missing."""
@@ -46,10 +53,8 @@ class Column:
             values = self.cells.to_numpy(np.float64, na_value=np.nan)
             self._refuse(np.isinf(values), remedy)
             return self._by_row(values)
-        plain = self._text.where(self._is_number).str.replace(",", ".").str.replace("−", "-")
-        values = np.asarray(plain.astype(float), np.float64)
-        self._refuse((self._is_filled & ~np.isfinite(values))[self._codes], remedy)
-        return self._by_row(values[self._codes])
+        self._refuse((self._is_filled & ~np.isfinite(self._values))[self._codes], remedy)
+        return self._by_row(self._values[self._codes])
 
     def quantities(self, remedy: str = "") -> pd.Series:
         """Like `numbers`, but a column of dates counts in seconds, and one of truth values in 0 and 1."""
@@ -61,7 +66,10 @@ class Column:
             raise ValueError(
                 f"{unclear}, whose day and month could be swapped: save dates as 2024-12-31{remedy}"
             )
-        self._refuse((self._is_filled & np.isnan(values))[self._codes], remedy, "a date like the rest")
+        if (odd := (self._is_filled & np.isnan(values))[self._codes]).any():
+            raise ValueError(
+                f"{self._locate(odd)}, which is not a date like the rest: {self._offer_missing(odd)}{remedy}"
+            )
         return self._by_row(values[self._codes])
 
     def is_quantity(self) -> bool:
@@ -80,27 +88,37 @@ class Column:
         """
         if self._is_typed or isinstance(self.cells.dtype, pd.CategoricalDtype):
             return self._is_typed
-        numeric = self._is_number if self._all_numbers else self._is_number | self._matches(_DRESSED_NUMBER)
-        padded = self._matches(_ZERO_PADDED)
-        if padded.any() and self._text[self._is_filled].str.len().nunique() == 1:
+        if self._is_padded.any() and self._filled_text.str.len().nunique() == 1:
             return False
-        numeric, counts = (numeric & ~padded)[self._is_filled], np.bincount(self._codes)[self._is_filled]
-        return bool(len(numeric) and max(numeric.mean(), np.average(numeric, weights=counts)) >= 0.5)
+        meant = self._is_number
+        if not self._all_numbers:
+            meant = meant | self._matches(numerals.MEANT_AS_NUMBER)
+        meant, counts = (meant & ~self._is_padded)[self._is_filled], np.bincount(self._codes)[self._is_filled]
+        return bool(len(meant) and max(meant.mean(), np.average(meant, weights=counts)) >= 0.5)
 
     def is_empty(self) -> bool:
         return bool(self.cells.isna().all() if self._is_typed else not self._is_filled.any())
 
     def check_no_codes(self, remedy: str) -> None:
         """Refuse to read a code such as 007 as the number 7."""
-        if not self._is_typed and (padded := self._matches(_ZERO_PADDED)[self._codes]).any():
-            raise ValueError(f"{self._locate(padded)}, a code among numbers{remedy}")
+        if not self._is_typed and self._is_padded.any():
+            raise ValueError(f"{self._locate(self._is_padded[self._codes])}, a code among numbers{remedy}")
+
+    def filled_with(self, values: pd.Series) -> pd.Series:
+        """The cells, with `values` in their rows: typed if the others are, and else spelled like them."""
+        cells = self.cells.astype("Float64") if self._is_typed else self.cells
+        sign = "" if self._is_typed else numerals.common_sign(self._filled_text)
+        if sign or isinstance(cells.dtype, pd.StringDtype):
+            values = values.map(lambda value: numerals.spelled(value, self.format.decimal, sign))
+        return cells.mask(cells.index.isin(values.index), values)
 
     def as_values(self) -> pd.Series:
         """Text cells as numbers if that loses nothing in any of them, for a file whose cells have types."""
         if not isinstance(self.cells.dtype, pd.StringDtype):
             return self.cells
         blank = self._distinct.fillna("").eq("").to_numpy(bool)
-        exact = self._is_number & ~self._matches(r"[-+]?0[0-9].*|\+.*|[-−]?[0-9]{16,}|.*[0-9,.][eE][0-9]+")
+        lossy = self._matches(r"[-+]?0[0-9].*|\+.*|[-−]?[0-9]{16,}|.*[0-9,.][eE][0-9]+")
+        exact = self._is_number & self._matches(numerals.plain_pattern(self.format.decimal)) & ~lossy
         if blank.all() or not (blank | exact).all():
             return self.cells
         return self.numbers().convert_dtypes()
@@ -111,11 +129,10 @@ class Column:
 
     @cached_property
     def _factorised(self) -> tuple[NDArray[np.intp], pd.Series]:
-        """Each distinct cell is examined once, however often it occurs."""
         cells = self.cells
         if self.format.decimal == "," and not isinstance(cells.dtype, pd.StringDtype):
             cells = cells.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell)
-        codes, distinct = pd.factorize(cells.astype("string").mask(self.cells.isna()), use_na_sentinel=False)
+        codes, distinct = pd.factorize(as_text(cells).mask(self.cells.isna()), use_na_sentinel=False)
         return codes, pd.Series(distinct).str.strip()
 
     @property
@@ -129,54 +146,74 @@ class Column:
     @cached_property
     def _text(self) -> pd.Series:
         markers = ["", *self.format.missing]
-        markers += [f"{marker}{self.format.decimal}0" for marker in self.format.missing]  # -999 as -999.0
+        markers += [f"{marker}{self.format.point}0" for marker in self.format.missing]  # -999 as -999.0
         return self._distinct.mask(self._distinct.isin(markers))
 
     @cached_property
-    def _is_number(self) -> NDArray[np.bool_]:
-        return self._matches(number_pattern(self.format.decimal))
+    def _is_filled(self) -> Flags:
+        return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
 
     @cached_property
-    def _is_filled(self) -> NDArray[np.bool_]:
-        return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
+    def _filled_text(self) -> pd.Series:
+        return self._text.where(self._is_filled)
+
+    @cached_property
+    def _values(self) -> Floats:
+        return numerals.read_numbers(self._filled_text, self.format)
+
+    @property
+    def _is_number(self) -> Flags:
+        return ~np.isnan(self._values)
 
     @property
     def _all_numbers(self) -> bool:
         return bool((self._is_number >= self._is_filled).all())
 
     @cached_property
+    def _is_padded(self) -> Flags:
+        return self._matches(_ZERO_PADDED)
+
+    @cached_property
     def _readings(self) -> list[Floats]:
-        """The ways to read the distinct cells as truth values or dates."""
+        """The ways to read the cells as truth values or dates."""
         if self._is_typed or self._all_numbers:
             return []
         if (self._matches(_TRUTH) == self._is_filled).all():
             return [np.where(self._is_filled, self._matches(_TRUE), np.nan)]
-        return date_readings(self._text.where(self._is_filled))
+        return date_readings(self._filled_text)
 
-    def _matches(self, pattern: str) -> NDArray[np.bool_]:
-        return self._text.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
+    def _matches(self, pattern: str) -> Flags:
+        return numerals.matches(self._text, pattern)
 
     def _by_row(self, values: pd.Categorical | Floats) -> pd.Series:
         return pd.Series(values, index=self.cells.index, name=self.cells.name)
 
-    def _locate(self, marked: NDArray[np.bool_]) -> str:
-        first = int(marked.argmax())
-        others = f" (and {marked.sum() - 1:,} more such cells)" if marked.sum() > 1 else ""
+    def _locate(self, rows: Flags) -> str:
+        first = int(rows.argmax())
+        others = f" (and {rows.sum() - 1:,} more such cells)" if rows.sum() > 1 else ""
         cell = str(self.cells.iloc[first])
-        return (
-            f"{self.path}, row {self.cells.index[first]}: column {self.cells.name!r} has {cell!r:.60}{others}"
-        )
+        return f"{self.path}, row {self.cells.index[first]}: column {self.name!r} has {cell!r:.60}{others}"
 
-    def _refuse(self, odd: NDArray[np.bool_], remedy: str, wanted: str = "a finite number") -> None:
-        if not odd.any():
+    def _refuse(self, rows: Flags, remedy: str) -> None:
+        """Raise for these cells, if any, which are not numbers; and say how to mend them."""
+        if not rows.any():
             return
-        other_mark = "," if self.format.decimal == "." else "."
-        if self._matches(number_pattern(other_mark))[self._codes][odd].all():
-            mend = f"if '{other_mark}' is the decimal mark, pass {self.format.flag('decimal', other_mark)}"
-            mend += "; if it groups thousands, save the numbers without it"
-        elif self._matches(_DRESSED_NUMBER)[self._codes][odd].all():
-            mend = "save the numbers without units, signs of currency or thousands separators"
+        odd = np.unique(self._codes[rows])
+        under = {
+            mark: numerals.read_numbers(self._filled_text, replace(self.format, decimal=mark))
+            for mark in ",."
+        }
+        if marks := [mark for mark, values in under.items() if np.isfinite(values[odd]).all()]:
+            flags = " or ".join(self.format.flag("decimal", mark) for mark in marks)
+            mend = f"to say which is the decimal mark, pass {flags}"
+        elif self._matches(numerals.MEANT_AS_NUMBER)[odd].all():
+            mend = "write the column's numbers alike, without units, and negative ones as -1"
+        elif len(odd) > 1 and not self.is_numeric():
+            mend = "the column holds text"
         else:
-            cell = str(self.cells.iloc[int(odd.argmax())]).strip()
-            mend = f"if it means no value, pass {self.format.flag('missing', f'{cell!r:.60}')}"
-        raise ValueError(f"{self._locate(odd)}, which is not {wanted}: {mend}{remedy}")
+            mend = self._offer_missing(rows)
+        raise ValueError(f"{self._locate(rows)}, which is not a finite number: {mend}{remedy}")
+
+    def _offer_missing(self, rows: Flags) -> str:
+        cell = self._distinct[self._codes[rows.argmax()]]
+        return f"if it means no value, pass {self.format.flag('missing', f'{cell!r:.60}')}"

@@ -4,10 +4,16 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.core.arrays import Floats
+from convexmtl.files.numerals import matches
 
 _ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9][0-9:.+Z-]*)?"
-_PART, _GAP = r"(?:[0-9]{1,4}|[A-Za-z]{3,9})", r"[-/., ]+"
+_GAP = r"[-/., ]+"
+_DAY = _GAP.join([r"(?:[0-9]{1,4}|[A-Za-z]{3,9})"] * 3)
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?"
 _LAYOUTS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+# With two digits for the year, 1.10.12 and 10-11-12 are as likely to be codes.
+_SHORT_DAY = r"[0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]{3}[- ])[0-9]{2}|[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
+_SHORT_LAYOUTS = ("%d %m %y", "%m %d %y", "%d %b %y")
 
 
 def date_readings(text: pd.Series) -> list[Floats]:
@@ -15,13 +21,23 @@ def date_readings(text: pd.Series) -> list[Floats]:
 
     Two readings mean that the cells cannot tell day from month. A cell that does not fit is NaN.
     """
-    candidates = {"ISO8601": text.where(text.str.fullmatch(_ISO, na=False))}
-    if (dated := text.str.fullmatch(_GAP.join([_PART] * 3), na=False)).any():
-        candidates |= dict.fromkeys(_LAYOUTS, text.where(dated).str.replace(_GAP, " ", regex=True))
-    readings = [_seconds(cells, layout) for layout, cells in candidates.items() if cells.notna().any()]
+    text = text.str.removesuffix(" UTC")
+    readings = [_seconds(text.where(matches(text, _ISO)), "ISO8601")]
+    if np.isfinite(readings[0]).sum() <= text.count() / 2:
+        readings = [*_by_layout(text, _DAY, _LAYOUTS), *_by_layout(text, _SHORT_DAY, _SHORT_LAYOUTS)]
     counts = [np.isfinite(reading).sum() for reading in readings]
     best = [each for each, n in zip(readings, counts, strict=True) if n == max(counts) > text.count() / 2]
     return best[:1] + [each for each in best[1:] if not np.array_equal(each, best[0], equal_nan=True)]
+
+
+def _by_layout(text: pd.Series, day: str, layouts: tuple[str, ...]) -> list[Floats]:
+    pattern = f"({day})(?:,? ({_CLOCK}))?"
+    if not matches(text, pattern).any():
+        return []
+    parts = text.str.extract(f"^{pattern}$")
+    days, time = parts[0].str.replace(_GAP, " ", regex=True), "1970-01-01 " + parts[1].fillna("0:00")
+    past_midnight = _seconds(time, "mixed")
+    return [_seconds(days, layout) + past_midnight for layout in layouts]
 
 
 def _seconds(cells: pd.Series, layout: str) -> Floats:

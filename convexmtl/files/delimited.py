@@ -13,15 +13,17 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.files.formats import TableFormat
+from convexmtl.files.numerals import decimal_mark
 
 _SEPARATORS = ("\t", ";", "|", ",")
-_SAMPLE_LINES = 50
-_BATCH_ROWS = 20_000  # rows held as Python objects at a time
+_SAMPLE_LINES = 50  # that tell the separator
+_SAMPLE_CELLS = 20_000  # that tell the decimal mark
+_BATCH_ROWS = 4_000  # rows held as Python objects at a time
 _STAND_IN = "\x1f"  # the csv module splits on one character only
 
 
 def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, TableFormat]:
-    """The rows after those skipped, NA past the end of each; and the format, with its separator known."""
+    """The rows after those skipped, NA past the end of each; and the format, with its marks known."""
     try:
         with path.open(encoding=format.encoding, newline="") as file:
             first = file.readline()
@@ -38,7 +40,8 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, Table
             f"{path} is not {format.encoding} text{_near(error)}: pass its encoding, such as "
             f"{format.flag('encoding', 'cp1252')}, latin-1 or utf-16"
         ) from None
-    return pd.concat(grids or [pd.DataFrame()], ignore_index=True), replace(format, sep=sep)
+    grid = pd.concat(grids or [pd.DataFrame()], ignore_index=True)
+    return grid, replace(format, sep=sep, decimal=format.decimal or _evident_mark(grid, sep))
 
 
 def _as_grid(rows: list[tuple[str, ...]]) -> pd.DataFrame:
@@ -60,6 +63,13 @@ def _likeliest_separator(sample: list[str]) -> str:
 
     best = max(_SEPARATORS, key=merit)
     return best if merit(best)[0] else ","
+
+
+def _evident_mark(grid: pd.DataFrame, sep: str) -> str | None:
+    """Where commas separate the cells, a quoted 1,2 is as likely to be a list as a number."""
+    sample = grid.head(2 + _SAMPLE_CELLS // (grid.shape[1] or 1)).to_numpy(na_value="")
+    mark = decimal_mark(sample.flat)
+    return None if mark == sep else mark
 
 
 def _spaced(sample: list[str], sep: str) -> bool:

@@ -1,4 +1,4 @@
-"""How a table was saved. Free of pandas, so that the command line can parse its flags at once."""
+"""How a table was saved."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class TableFormat:
     """The reading options. Each field has the name of its command-line flag."""
 
     sep: str | None = None  # None: whichever of tab, semicolon, comma and bar splits the first rows
-    decimal: str = "."
+    decimal: str | None = None  # None: whichever the first rows need; it stays None if they do not tell
     encoding: str = "utf-8"
     sheet: str | None = None
     skip_rows: int = 0
@@ -24,7 +24,7 @@ class TableFormat:
     def __post_init__(self) -> None:
         if self.sep is not None and (not self.sep or set(self.sep) & set('"\r\n')):
             raise ValueError(f"{self.flag('sep', repr(self.sep))} cannot separate cells")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise ValueError(f"{self.flag('decimal', self.decimal)}: the decimal mark is '.' or ','")
         try:
             "".encode(self.encoding)
@@ -32,6 +32,11 @@ class TableFormat:
             raise ValueError(
                 f"{self.flag('encoding', self.encoding)}: no such encoding; try latin-1, cp1252 or utf-16"
             ) from None
+
+    @property
+    def point(self) -> str:
+        """The decimal mark to write."""
+        return self.decimal or "."
 
     def flag(self, option: str, value: object) -> str:
         """How the user would set `option` for this table."""

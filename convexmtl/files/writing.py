@@ -4,26 +4,29 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import date, time, timedelta
+from numbers import Number
 from pathlib import Path
+from types import NoneType
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
 from convexmtl.core.errors import TooLargeError
-from convexmtl.files.atomic import atomic_write, check_writable
+from convexmtl.files.atomic import atomic_write
+from convexmtl.files.cells import as_text
 from convexmtl.files.formats import PARQUET, UNREADABLE
 from convexmtl.files.tables import Table
 
 _SHEET_SHAPE = (1_048_575, 16_384)  # below the header
 _CELL_LENGTH = 32_767
+_SHEET_TYPES = (NoneType, Number, np.bool_, date, time, timedelta)  # any other cell is written as text
 
 
-def check_output(path: Path | None) -> None:
-    """Fail before the work if `write_table` could not write to `path`."""
-    if path is not None:
-        if path.suffix.lower() in (*UNREADABLE, ".xlsm"):
-            raise ValueError(f"{path}: a table is written as .csv, .tsv, .xlsx or .parquet")
-        check_writable(path)
+def check_table_suffix(path: Path) -> None:
+    if path.suffix.lower() in (*UNREADABLE, ".xlsm"):
+        raise ValueError(f"{path}: a table is written as .csv, .tsv, .xlsx or .parquet")
 
 
 def write_table(table: Table, path: Path | None) -> None:
@@ -31,7 +34,7 @@ def write_table(table: Table, path: Path | None) -> None:
     if path is None:
         _write_text(table, sys.stdout.buffer, _separator(table, ""), "utf-8")
         return
-    check_output(path)
+    check_table_suffix(path)
     suffix = path.suffix.lower()
     with atomic_write(path) as file:
         if suffix == ".xlsx":
@@ -39,7 +42,13 @@ def write_table(table: Table, path: Path | None) -> None:
         elif suffix in PARQUET:
             _write_parquet(table, file)
         else:
-            _write_text(table, file, _separator(table, suffix), table.format.encoding)
+            try:
+                _write_text(table, file, _separator(table, suffix), table.format.encoding)
+            except UnicodeEncodeError as error:
+                raise ValueError(
+                    f"{path}: the table's encoding, {table.format.encoding}, has no "
+                    f"{error.object[error.start]!r}; write .xlsx, or to standard output"
+                ) from None
 
 
 def _separator(table: Table, suffix: str) -> str:
@@ -48,20 +57,20 @@ def _separator(table: Table, suffix: str) -> str:
     if suffix == ".tsv":
         return "\t"
     if sep is None or len(sep) > 1 or sep == " " or (suffix == ".csv" and sep != ";"):
-        return "," if table.format.decimal == "." else ";"
+        return "," if table.format.point == "." else ";"
     return sep
 
 
 def _write_text(table: Table, file: BinaryIO, sep: str, encoding: str) -> None:
     texts = table.cells.select_dtypes(["string", "object", "category"])
     # The csv module quotes a carriage return only if rows end with one.
-    returns = any("\r" in "".join(map(str, column.unique())) for _, column in texts.items())
+    returns = any(as_text(cells).str.contains("\r", regex=False).any() for _, cells in texts.items())
     table.cells.to_csv(
         file,
         header=list(table.header),
         index=False,
         sep=sep,
-        decimal=table.format.decimal,
+        decimal=table.format.point,
         encoding=encoding,
         lineterminator="\r\n" if returns or "\r" in "".join(table.header) else None,
     )
@@ -78,7 +87,7 @@ def _write_parquet(table: Table, file: BinaryIO) -> None:
     for name in frame.columns[frame.dtypes == "object"]:
         cells = frame[name].mask(frame[name].map(lambda cell: isinstance(cell, str) and not cell))
         mixed = len({float if type(cell) is int else type(cell) for cell in cells.dropna()}) > 1
-        frame[name] = cells.astype("string") if mixed else cells  # a Parquet column has one type
+        frame[name] = as_text(cells) if mixed else cells  # a Parquet column has one type
     frame.to_parquet(file, index=False)
 
 
@@ -93,9 +102,9 @@ def _write_sheet(table: Table, file: BinaryIO, path: Path) -> None:
     sheet = book.create_sheet("Sheet1")
 
     def as_cell(value: Any) -> Any:
-        if not isinstance(value, str):
+        if isinstance(value, _SHEET_TYPES):
             return value
-        cell = WriteOnlyCell(sheet, value or None)
+        cell = WriteOnlyCell(sheet, str(value) or None)
         cell.data_type = "s"  # or "=1+1" would become a formula, and "#N/A" an error
         return cell
 
@@ -116,7 +125,7 @@ def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
 
 def _check_sheet_text(table: Table, path: Path) -> None:
     for name, saved_name in zip(table.names, table.header, strict=True):
-        text = pd.concat([pd.Series({"1": saved_name}), table.cells[name].astype("string").fillna("")])
+        text = pd.concat([pd.Series({"1": saved_name}), as_text(table.cells[name]).fillna("")])
         unfit = text.str.contains(r"[\x00-\x08\x0b\x0c\x0e-\x1f]") | (text.str.len() > _CELL_LENGTH)
         if unfit.any():
             raise ValueError(

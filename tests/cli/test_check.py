@@ -22,6 +22,14 @@ def test_a_large_table_is_compared_on_a_stated_sub_problem(run, sales, monkeypat
     assert f"sub-problem of {part['rows']} rows and 3 × 3 × 3" in summary["note"]
 
 
+def test_each_named_norm_is_compared(run, sales):
+    cases = run("check sales.csv --target sold --tasks shop season --norm ridge mode:season --json").json[
+        "cases"
+    ]
+    assert [case["case"] for case in cases] == ["ridge, whole table", "mode:season, whole table"]
+    assert cases[0]["fast"] != pytest.approx(cases[1]["fast"])
+
+
 def test_a_wrong_solver_exits_1(run, sales, monkeypatch):
     solve = fast.solve
 
@@ -61,7 +69,7 @@ def test_an_outside_answer_is_judged(run, scale, status):
     [
         ("check --problem case.npz", "go together"),
         ("check sales.csv", "needs --target and --tasks"),
-        ("check --norm latent", "need a table"),
+        ("check --norm latent", "--norm needs a table"),
         ("check --problem sales.csv --weights sales.csv", "sales.csv"),
     ],
 )

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from convexmtl import complete
+from convexmtl.files.reading import read_table
 
 
 @pytest.fixture
@@ -57,3 +58,27 @@ def test_rows_keep_their_places_when_they_have_no_labels(run, wide):
 def test_bad_tables(run, text, message):
     Path("t.csv").write_text(text)
     assert message in run("complete t.csv").refusal()
+
+
+@pytest.mark.parametrize("style", ["{:.2%}", "${:.4f}"])
+def test_filled_cells_carry_the_columns_sign(run, wide, style):
+    wide[1].map(style.format, na_action="ignore").to_csv("t.csv")
+    assert run("complete t.csv --out filled.csv").status == 0
+    table = read_table("filled.csv")
+    filled = np.column_stack([table.column(name).numbers() for name in wide[1]])
+    np.testing.assert_allclose(filled, complete(wide[1]), rtol=1e-4)
+
+
+def test_identifiers_and_totals_take_no_part(run, wide):
+    holed = wide[1].set_axis(np.random.default_rng(0).permutation(30) + 1000).rename_axis("pupil_id")
+    holed.to_csv("t.csv")
+    with Path("t.csv").open("a") as file:
+        file.write("Total" + ",60" * 7 + ",\n")
+    table = run("complete t.csv").table.set_index("pupil_id")
+    assert table.loc["Total"].tolist() == [60] * 7 + [""]
+    np.testing.assert_allclose(table.drop("Total").astype(float), complete(holed), rtol=1e-10)
+
+
+def test_a_column_without_any_number_is_pointed_out(run, wide):
+    wide[1].assign(notes=np.nan).to_csv("t.csv")
+    assert "no number in column(s) 'notes'" in run("complete t.csv").err

@@ -152,10 +152,31 @@ def test_labels_that_differ_by_case_alone_are_pointed_out(run, sales):
     assert "both 'WINTER' (row 2) and 'winter'" in run(FIT).err
 
 
-def test_a_row_of_totals_is_pointed_out(run, sales):
+def test_a_row_of_totals_is_left_out(run, sales):
+    clean = run(f"{FIT} --json").json
     sales.loc[300] = ["Total", "all", 0.0, None, sales["sold"].sum()]
     sales.to_csv("sales.csv", index=False)
-    assert "row 302 starts with 'Total'" in run(FIT).err
+    result = run(f"{FIT} --json")
+    assert result.json == clean | {"rows_left_out": {"totals": 1}}
+    assert "row 302 starts with 'Total'" in result.err
+
+
+def test_dates_are_the_same_labels_in_a_sheet_and_in_text(run, sales):
+    sales["season"] = pd.to_datetime(
+        "2024-" + sales["season"].map({"spring": "04", "summer": "07", "winter": "12"})
+    )
+    sales.to_excel("sales.xlsx", index=False)
+    sales.to_csv("sales.csv", index=False)
+    run(FIT.replace(".csv", ".xlsx"))
+    result = run("predict model.npz sales.csv")
+    np.testing.assert_allclose(result.table["prediction"], in_python(sales), atol=1e-9)
+    assert result.err == ""
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_holdout_leaves_a_rare_class_to_learn_from(run, sales, seed):
+    sales.assign(sold=np.where(sales.index == 5, "rare", "usual")).to_csv("sales.csv", index=False)
+    assert run(f"{FIT} --loss logistic --holdout 0.9 --seed {seed} --json").json["holdout"]["rows"] == 270
 
 
 def test_several_targets_are_one_more_mode(run, sales):
@@ -260,6 +281,8 @@ def test_several_targets_are_the_second_mode_of_a_gp(run, sales):
         (FIT.replace("model.npz", "absent/model.npz"), "absent/model.npz: its folder does not exist"),
         (FIT.replace("model.npz", "sales.csv"), "sales.csv is already an input"),
         (f"{FIT} --report model.npz", "model.npz is already an input or output"),
+        (FIT.replace("model.npz", "other.csv"), "other.csv is named like a table, but --out is a model"),
+        (FIT.replace("shop season", "shop,season"), "put spaces between them"),
         (f"{FIT} --drop prize", "did you mean 'price'?"),
         (f"{FIT} --drop shop", "'shop' is a task"),
         (f"{FIT} --tasks sold", "'sold' is named twice"),

@@ -48,6 +48,12 @@ SAVED_OTHERWISE = {
     "bars": (CLEAN.replace(",", "|"), {}),
     "a long separator": (CLEAN.replace(",", "::"), {"sep": "::"}),
     "decimal commas": (CONTINENTAL, {"decimal": ","}),
+    "decimal commas, untold": (CONTINENTAL, {}),
+    "a line that names the separator": ("sep=;\n" + CONTINENTAL, {}),
+    "lines of title": (",,,Sales\nExported today,,\n\n" + CLEAN, {}),
+    "currency": (CLEAN.replace("1.5", "$1.50").replace("-2", "-$2"), {}),
+    "currency behind": (CONTINENTAL.replace("1,5", "1,50\u00a0€").replace("25", "25\u00a0€"), {}),
+    "per cent": (CLEAN.replace("1.5", "150%").replace("-2.25", "-225%"), {}),
     "blank rows": ("\n" + CLEAN.replace("\nNA", "\n\n  \n,,\nNA") + ",,\n\n", {}),
     "separator after each row": (CLEAN.replace("\n", ",\n"), {}),
     "separator after the header alone": (CLEAN.replace("\n", ",\n", 1), {}),
@@ -74,10 +80,8 @@ def test_tables_as_people_save_them(read, content, options):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Sales\n\n" + CLEAN, "row 1 names only 1 of 3 columns: if it is a title, pass --skip-rows 2"),
-        ("Sales,,\nExported,today,\n" + CLEAN, "--skip-rows 2"),
-        ("sep=;\n" + CONTINENTAL, "--skip-rows 1"),
-        (CONTINENTAL, r"row 2: column 'unit_price' has '1,5' \(and 1 more.*pass --decimal ,"),
+        ("Sales,,\nExported,today,\n" + CLEAN, "row 2 names only 2 of 3 columns.*pass --skip-rows 2"),
+        (CLEAN.replace("1.5", '"1,5"'), "row 2: column 'unit_price' has '1,5'.*pass --decimal ,$"),
         (CLEAN.encode("latin-1"), r"not utf-8 text \(near .*Caf\\xe9.*--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (CLEAN.replace(",,", ",?,"), r"row 3: column 'unit_price' has '\?'.*--missing '\?'"),
@@ -91,6 +95,8 @@ def test_tables_as_people_save_them(read, content, options):
         (CLEAN.replace(",", ":"), "--sep"),
         (CLEAN.partition("\n")[2], "--names"),
         ("1,1,5\n1,2,3\n", "row 1 holds numbers, not column names.*--names"),
+        (",3.5,2\n1.2,,2\n", "row 1 holds numbers, not column names.*--names"),
+        (",3,2\n1,,2\n,4,1\n", "row 1 holds numbers, not column names.*--names"),
         ("shop,unit_price,sold\n", "a header but no rows"),
         ("", "is empty"),
         ("\n,,\n", "is empty"),
@@ -99,6 +105,50 @@ def test_tables_as_people_save_them(read, content, options):
 def test_errors_name_the_cause_and_the_flag(read, content, message):
     with pytest.raises(ValueError, match=r"table\.csv.*" + message):
         assert_clean(read(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('x,y\n"1,234",0.5\n12,1\n"-5,678",2\n', {}),
+        ('x,y\n"1,234",1\n12,1\n"-5,678.0",2\n', {}),
+        ('x,y\n"1,234",1\n12,1\n"-5,678",2\n', {"decimal": "."}),
+        ("x;y\n1.234;0,5\n12;1\n-5.678;2\n", {}),
+        ("x;y\n1\u202f234;1\n12;1\n-5'678;2\n", {}),
+    ],
+)
+def test_thousands_are_read_once_the_decimal_mark_is_known(read, content, options):
+    assert read(content, **options).column("x").numbers().tolist() == [1234, 12, -5678]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('x,y\n12,1\n"1,234",1\n', r"row 3: .*pass --decimal , or --decimal \.$"),
+        ("x;y\n12;1\n1.234;1\n", r"row 3: .*pass --decimal , or --decimal \.$"),
+        ("x;y\n1,5;0.5\n2;1\n", "row 2: .*pass --decimal ,$"),
+        ('x,y\n"1,2",1\n3,1\n', "row 2: .*pass --decimal ,$"),
+        ("x,y\n$1,1\n$2,1\n€3,1\n", "row 4: .*alike"),
+        ("x,y\n1%,1\n2%,1\n3,1\n", "row 4: .*alike"),
+        ("x,y\n$1,1\n$2,1\n?,1\n", r"row 4: .*--missing '\?'"),
+        ("x,y\nyes,1\nno,1\n", "row 2: .*holds text$"),
+    ],
+)
+def test_unclear_numbers_are_never_guessed(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content).column("x").numbers()
+
+
+@given(
+    cents=st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=5),
+    style=st.sampled_from([("{}", ",."), ("${}", ",."), ("{} €", ".,"), ("{}", " ,"), ("£{}", "'.")]),
+)
+@settings(max_examples=40)
+def test_any_amounts_as_a_spreadsheet_shows_them(read, cents, style):
+    cells = [style[0].format(f"{each / 100:,.2f}".translate(str.maketrans(",.", style[1]))) for each in cents]
+    column = read("".join(f"{cell};a\n" for cell in ["x", *cells])).column("x")
+    assert column.is_quantity()
+    assert column.quantities().tolist() == [each / 100 for each in cents]
 
 
 def test_names_must_cover_the_columns(read):
@@ -135,13 +185,34 @@ def test_a_few_odd_cells_do_not_change_the_kind_of_a_column(read, cells, numeric
 
 @pytest.mark.parametrize(
     "layout",
-    ["%Y-%m-%d", "%Y-%m-%dT%H:%MZ", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", "%B %d, %Y"],
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%dT%H:%MZ",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%b-%Y",
+        "%B %d, %Y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+        "%d-%b-%y",
+    ],
 )
 def test_dates_count_in_seconds(read, layout):
     days = [datetime(1970, 1, 2).strftime(layout), "NA", datetime(1970, 2, 13).strftime(layout)]
     column = read("\n".join(["day", *days]), sep=";").column("day")
     assert column.is_quantity()
     np.testing.assert_array_equal(column.quantities(), [86400, np.nan, 43 * 86400])
+
+
+@pytest.mark.parametrize(
+    "layout", ["%m/%d/%Y %H:%M", "%d.%m.%y, %H:%M:%S", "%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M:%S UTC"]
+)
+def test_a_time_of_day_counts_too(read, layout):
+    times = [datetime(1970, 1, 2, 0, 5).strftime(layout), datetime(1970, 2, 13, 14, 30).strftime(layout)]
+    seconds = read("\n".join(["time", *times]), sep=";").column("time").quantities()
+    assert seconds.tolist() == [86400 + 300, 43 * 86400 + 14.5 * 3600]
 
 
 @pytest.mark.parametrize(
@@ -203,8 +274,7 @@ def test_a_sheet_is_chosen_and_keeps_its_types(folder):
         read_table(folder / "book.xlsx")
     with pytest.raises(ValueError, match="its sheets are 'Sheet', 'Data'"):
         read_table(folder / "book.xlsx", TableFormat(sheet="Dta"))
-    with pytest.raises(ValueError, match="--skip-rows 2"):
-        read_table(folder / "book.xlsx", TableFormat(sheet="2"))
+    assert read_table(folder / "book.xlsx", TableFormat(sheet="2")).names == ["day", "code", "x"]
     table = read_table(folder / "book.xlsx", TableFormat(sheet="data", skip_rows=2))
     assert table.column("code").labels().tolist() == ["007", "7"]
     with pytest.raises(ValueError, match="row 5: column 'x' has '#ERROR'"):
@@ -221,6 +291,20 @@ def test_parquet_keeps_long_integers_beside_holes_and_its_named_index(folder):
     table = read_table(folder / "ids.parquet")
     assert table.names == ["shop", "id"]
     assert table.column("id").labels().dropna().tolist() == [str(2**60 + 1)]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_parquet_cells_of_any_type_are_written_as_text(folder, suffix):
+    pd.DataFrame({"list": [[1, 2]], "bytes": [b"\xff"], "n": 3}).to_parquet(folder / "any.parquet")
+    write_table(read_table(folder / "any.parquet"), folder / f"any{suffix}")
+    assert list(map(str, read_table(folder / f"any{suffix}").cells.iloc[0])) == ["[1 2]", r"b'\xff'", "3"]
+
+
+def test_text_that_the_encoding_lacks_is_named(read, folder):
+    table = read(CLEAN.encode("latin-1"), encoding="latin-1")
+    table.cells.iloc[0, 0] = "東"
+    with pytest.raises(ValueError, match=r"lacking\.csv: the table's encoding, latin-1, has no '東'"):
+        write_table(table, folder / "lacking.csv")
 
 
 def test_a_folder_is_read_in_order_with_the_columns_in_its_paths(tmp_path):

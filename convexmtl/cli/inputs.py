@@ -1,16 +1,14 @@
-"""The files that a command names: how to read them, and whether its outputs can be written."""
+"""From flags to the way in which the main table and each side table are read."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from convexmtl.cli.terminal import clear_progress, show
-from convexmtl.files.atomic import check_writable
+from convexmtl import progress
 from convexmtl.files.formats import TableFormat
+from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table
-from convexmtl.files.writing import check_output, write_table
 
 _READING_OPTIONS = ("sep", "decimal", "encoding", "sheet", "skip_rows", "names", "missing")
 _SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
@@ -31,8 +29,13 @@ def table_format(args: Namespace) -> TableFormat:
     return _with_options(TableFormat(), {name: value for name, value in options.items() if value})
 
 
+def read_main_table(args: Namespace) -> Table:
+    progress.report(f"reading {args.table}")
+    return read_table(args.table, table_format(args))
+
+
 def side_files(args: Namespace) -> list[SideFile]:
-    """Each COLUMN=FILE, with the OPTION=VALUE words after it. The marks and encoding are inherited."""
+    """Each COLUMN=FILE, with the OPTION=VALUE words after it. Three options are inherited."""
     main = table_format(args)
     inherited = TableFormat(decimal=main.decimal, encoding=main.encoding, missing=main.missing, is_side=True)
     sides: list[SideFile] = []
@@ -49,31 +52,6 @@ def side_files(args: Namespace) -> list[SideFile]:
         else:
             sides.append(SideFile(name, name, Path(value).expanduser(), inherited))
     return sides
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
-    """Fail before the work if an output cannot be written, or would replace a file that is needed."""
-    taken = [path.resolve() for path in inputs]
-    for path in filter(None, outputs):
-        check_writable(path)
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already an input or output of this command: choose another name")
-        taken.append(path.resolve())
-
-
-def check_table_output(args: Namespace, inputs: Sequence[Path]) -> None:
-    if args.json and args.out is None:
-        raise ValueError("--json needs --out, because the table would share standard output with it")
-    check_outputs([args.out], inputs)
-    check_output(args.out)
-
-
-def deliver(table: Table, summary: dict[str, Any], line: str, args: Namespace) -> None:
-    """The table on standard output; or in --out, with the summary on standard output."""
-    clear_progress()
-    write_table(table, args.out)
-    if args.out is not None:
-        show(summary | {"out": str(args.out)}, [f"{line} Wrote {args.out}."], as_json=args.json)
 
 
 def _with_options(format: TableFormat, typed: dict[str, Any]) -> TableFormat:
