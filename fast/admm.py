@@ -33,6 +33,10 @@ class Side(ABC):
     @abstractmethod
     def step(self, fibres: Floats) -> Floats: ...
 
+    def nearest(self, size: float) -> float:
+        """The τ or σ near `size` that this side would rather have."""
+        return size
+
     def prepare(self, tau: float, sigma: float, share: Share) -> None:
         self.tau, self.sigma = tau, sigma
 
@@ -67,8 +71,10 @@ class Admm:
         side, split, grid = self.side, self.split, self.split.grid
         own = len(split.blocks) * grid.size
         state, primal, change = np.empty((3, own + side.n_state))
-        split.move(sizes[:-1], Share(state[:own], primal[:own], change[:own]))
-        side.prepare(split.tau, float(sizes[-1]), Share(state[own:], primal[own:], change[own:]))
+        wanted = split.total(sizes[:-1])
+        tau, sigma = side.nearest(wanted), side.nearest(float(sizes[-1]))
+        split.move(sizes[:-1] * (tau / (wanted or 1.0)), Share(state[:own], primal[:own], change[:own]))
+        side.prepare(tau, sigma, Share(state[own:], primal[own:], change[own:]))
         memory, earlier = self._memory(len(state)), None
         anderson = Anderson(len(state), memory, _RELAXATION)
         while True:

@@ -88,12 +88,11 @@ def _transposed_times(values: Floats, rows: Ints, columns: Ints, v: Floats) -> F
 def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
     out, at = np.zeros((rows[-1], v.shape[1])), 0
     for t in range(len(rows) - 1):
-        for i in range(rows[t], rows[t + 1]):
-            for j in range(columns[t], columns[t + 1]):
-                weight = values[at]
-                at += 1
-                for k in range(v.shape[1]):
-                    out[i, k] += weight * v[j, k]
+        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
+        if m * d * v.shape[1]:
+            block = values[at : at + m * d].reshape(m, d)
+            np.dot(block, v[columns[t] : columns[t + 1]], out[rows[t] : rows[t + 1]])
+        at += m * d
     return out
 
 

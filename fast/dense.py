@@ -9,7 +9,7 @@ from convexmtl.core.norms import Norm, Overlapped, Ridge
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.admm import Admm
 from convexmtl.fast.certificate import Candidate, DualNorm, Step
-from convexmtl.fast.fitting import fit_for
+from convexmtl.fast.fitting import Factorise, fit_for
 from convexmtl.fast.forms import Form
 from convexmtl.fast.grid import Grid
 from convexmtl.fast.rows import Rows
@@ -17,12 +17,12 @@ from convexmtl.fast.splitting import Consensus, Sharing, Splitting
 from convexmtl.fast.start import Start
 
 
-def steps(rows: Rows, norm: Norm, form: Form, start: Start) -> Iterator[Step]:
+def steps(rows: Rows, norm: Norm, form: Form, start: Start, factorise: Factorise) -> Iterator[Step]:
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
     descent = grid.fill(start.descent)
     split = splitting_for(grid, norm)
     _load(split, start, descent)
-    fit = fit_for(rows, start)
+    fit = fit_for(rows, start, factorise)
     admm = Admm(fit, split, form, descent)
 
     def dual_norm(fibres: Floats) -> DualNorm:

@@ -52,7 +52,7 @@ class Proof:
         """Keep whichever half of the candidate is an improvement, and return the candidate's own gap."""
         objective, point = certificate.upper(self.rows, self.form, candidate.point)
         bound = certificate.lower(self.rows, self.form, candidate.theta, candidate.dual_norm)
-        if objective < self.objective * (1 - _ROUNDING):
+        if objective < self.objective * (1 - _ROUNDING * (point.norm > 0)):
             self.objective, self.point = objective, point
         if bound.value > self.bound.value:
             self.bound = bound

@@ -4,18 +4,19 @@ Eliminating W leaves least squares in β on each task's rows whitened by (I + τ
 and effects are solved for exactly at every step and never slow ADMM down.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.admm import Side
+from convexmtl.fast.regression import regression_on
 from convexmtl.fast.rows import Rows
 from convexmtl.fast.splitting import Share
 from convexmtl.fast.start import Start
 
-if TYPE_CHECKING:
-    from convexmtl.fast.regression import ByColumns, ByRows
+_RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of solves meets the same few
 
 
 class LeastSquares:
@@ -25,11 +26,7 @@ class LeastSquares:
         self.sigma = sigma
         self._n_features, self._extra = rows.n_features, rows.effects.width - rows.n_features
         self.whitener, self._white = rows.reduced[1].whitened(tau / sigma, self._extra)
-        self._regression: ByColumns | ByRows | None = None
-        if rows.effects.size:
-            from convexmtl.fast import regression  # loads scipy.sparse, which the plain model can do without
-
-            self._regression = regression.regression_on(rows.effects, self._white, sigma)
+        self._regression = regression_on(rows.effects, self._white, sigma) if rows.effects.size else None
 
     def solve(self, fibres: Floats, target: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
         """G as fibres, β, and the residual. The target and residual are whitened; `beta` is a guess."""
@@ -42,20 +39,34 @@ class LeastSquares:
         return descent[:, : self._n_features], beta, residual
 
 
+Factorise = Callable[[float, float], LeastSquares]  # of τ and σ
+
+
+def factoriser(rows: Rows, kept: int = 0) -> Factorise:
+    """It remembers the last `kept` factorisations, which changes no answer."""
+    return lru_cache(kept)(partial(LeastSquares, rows))
+
+
 class Fit(Side):
     """The step for a quadratic loss, which is exact."""
 
-    def __init__(self, rows: Rows, start: Start) -> None:
-        self.rows, self.beta = rows, start.beta
+    def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
+        self.rows, self.beta, self._factorise = rows, start.beta, factorise
         self._root = np.sqrt(rows.weights)
         self._basis = rows.reduced[0]
-        self._inside = self._basis.times(
-            self._root * rows.loss.y
-        )  # the target, in the span of each task's rows
+        # The target, in the span of each task's rows.
+        self._inside = self._basis.times(self._root * rows.loss.y)
+
+    def nearest(self, size: float) -> float:
+        return (
+            float(_RUNG ** np.round(np.log(size) / np.log(_RUNG)))
+            if self.rows.effects.size and size
+            else size
+        )
 
     def prepare(self, tau: float, sigma: float, share: Share) -> None:
         super().prepare(tau, sigma, share)
-        self._system = LeastSquares(self.rows, tau, sigma)
+        self._system = self._factorise(tau, sigma)
         self._target = self._system.whitener.times(self._inside)
 
     def step(self, fibres: Floats) -> Floats:
@@ -77,10 +88,12 @@ class Fit(Side):
 class SplitFit(Fit):
     """The step for any other loss. A copy of z joins ADMM's state and takes the loss's prox, with step σ."""
 
-    def __init__(self, rows: Rows, start: Start) -> None:
-        super().__init__(rows, start)
+    def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
+        super().__init__(rows, start, factorise)
         self.n_state = len(start.z)
         self._z, self._theta = start.z, start.theta
+        distances = np.abs(rows.loss.y - np.median(rows.loss.y))
+        self._far = 20 * float(np.median(distances[distances > 0])) if distances.any() else 1e100
         self._least_sigma = 1 / rows.loss.curvature
         # Near an exact fit the objective vanishes but θ need not, and a σ that followed it would lose θ to rounding.
         self._least_sigma = max(self._least_sigma, 1e-3 * self.balanced_sigma())
@@ -106,7 +119,9 @@ class SplitFit(Fit):
     def balanced_sigma(self) -> float:
         """The objective over the mean θ²: a distance in z per unit of θ, which is 1/ℓ″ for a quadratic."""
         weights, loss = self.rows.weights, self.rows.loss
-        objective = float(abs(weights @ loss.value(self._z)) + abs(weights @ (self._theta * self._z)))
+        # How far off an outlier lies has no bearing on the answer, so it must have none on the steps.
+        values = np.minimum(loss.value(self._z), self._far * np.abs(self._theta).max())
+        objective = float(abs(weights @ values) + abs(weights @ (self._theta * self._z)))
         spread = float(weights @ self._theta**2)
         if objective == 0 or spread < 1e-200:
             return self.sigma
@@ -119,8 +134,8 @@ class SplitFit(Fit):
 class EffectsRefit:
     """The best β with W held, under the loss's quadratic upper bound: exact for the squared loss."""
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self._system = rows, LeastSquares(rows, 0.0, 1 / rows.loss.curvature)
+    def __init__(self, rows: Rows, factorise: Factorise) -> None:
+        self._rows, self._system = rows, factorise(0.0, 1 / rows.loss.curvature)
 
     def __call__(self, fibres: Floats, z: Floats, beta: Floats) -> Floats:
         rows = self._rows
@@ -128,5 +143,5 @@ class EffectsRefit:
         return self._system.solve(fibres, rows.reduced[0].times(target), beta)[1]
 
 
-def fit_for(rows: Rows, start: Start) -> Fit:
-    return (Fit if rows.loss.quadratic else SplitFit)(rows, start)
+def fit_for(rows: Rows, start: Start, factorise: Factorise) -> Fit:
+    return (Fit if rows.loss.quadratic else SplitFit)(rows, start, factorise)

@@ -12,15 +12,14 @@ from convexmtl.core.solution import Solution
 from convexmtl.fast.admm import Admm
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.driver import Limits, Proof, drive
-from convexmtl.fast.fitting import fit_for
+from convexmtl.fast.fitting import factoriser, fit_for
 from convexmtl.fast.forms import Ball, Form
 from convexmtl.fast.grid import Grid
 from convexmtl.fast.rows import Rows
 from convexmtl.fast.splitting import Sharing
 from convexmtl.fast.start import Start, at_zero
 
-_SMOOTH = Limits(tol=1e-14, max_iter=200)  # θ has half the digits of the gap
-_KINKED = Limits(tol=1e-4, max_iter=200)
+_KINKED_TOL, _MAX_ITER = 1e-4, 200
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Null:
         """This model itself; then ADMM with no tensor, on a grid that holds only the tasks with rows."""
         rows, start = self.rows, self.start
         yield Step(0.0, lambda: _candidate(rows, start.beta, start.theta))
-        n_tasks, fit = len(rows.cells), fit_for(rows, start)
+        n_tasks, fit = len(rows.cells), fit_for(rows, start, factoriser(rows))
         grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
         for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel()):
             yield Step(error, lambda: _candidate(rows, fit.beta, fit.theta()))
@@ -78,7 +77,9 @@ def _fit(rows: Rows) -> Null:
     null = Null(rows, start, rows.fit(start.z, beta))
     if null.objective == 0 or not len(beta):
         return null
-    return null.refined(_KINKED if rows.loss.curvature == np.inf else _SMOOTH)
+    # θ has half the digits of the gap, so a smooth loss goes as far as rounding in a sum over the rows allows.
+    rounding = 1e-15 * max(len(start.z), 100) ** 0.5
+    return null.refined(Limits(_KINKED_TOL if rows.loss.curvature == np.inf else rounding, _MAX_ITER))
 
 
 def _point(rows: Rows, beta: Floats) -> Point:

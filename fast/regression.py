@@ -6,136 +6,139 @@ If the border alone outnumbers the rows, one factorisation in the space of the r
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
-from scipy import linalg, sparse
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.blocks import Blocks
+from convexmtl.fast.cg import conjugate_gradients
+from convexmtl.fast.design import Design
 from convexmtl.fast.effects import Effects, Term
 
-Sparse: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
-
-_DIRECT_WORK = 18_000  # operations per stored entry of the border that a direct solve may cost
-_DIRECT_ENTRIES = 20_000_000
+_DIRECT_WORK = 4_000  # operations that a direct solve may cost, for each one in a product with the border
+_DIRECT_ENTRIES = 50_000_000
 _LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
 _MOST_ROWS, _ROWS_CONDITION = 6_000, 1e7  # for working with a rows × rows matrix
-_CG_REDUCTION = 1e-3  # each call is warm-started, and so refines the last
+_CG_REDUCTION, _CG_STEPS = 1e-3, 1000  # each call refines the last
+_DAMPING = 1e-14  # keeps the border definite where a ridge is lost in rounding
 
 
-def regression_on(effects: Effects, design: Blocks, scale: float) -> "ByColumns | ByRows":
-    """`design` holds each task's rows of [x 1], already weighted."""
-    heights = np.diff(design.rows)
-    task = np.arange(len(heights)).repeat(heights)
-    matrix, ridges = design.values.reshape(-1, effects.width), scale * effects.ridges
-    mode, local = _local_terms(effects, heights)
+def regression_on(effects: Effects, by_task: Blocks, scale: float) -> "ByColumns | ByRows":
+    """`by_task` holds each task's rows of [x 1], already weighted."""
+    matrix = by_task.values.reshape(-1, effects.width)
+    mode, local = _local_terms(effects, np.diff(by_task.rows))
     if 0 < len(matrix) < min(effects.size - sum(term.size for term in local), _MOST_ROWS):
-        least = ridges[: effects.size - effects.has_intercept].min()
+        least = scale * min(block.ridge for block in effects.blocks)
         if np.einsum("ij,ij->i", matrix, matrix).max() < _ROWS_CONDITION * least:
-            return ByRows(effects, task, matrix, scale)
-    return ByColumns(effects, task, matrix, ridges, mode, local)
+            return ByRows(effects, by_task, scale)
+    return ByColumns(effects, by_task, scale, mode, local)
 
 
 class ByRows:
     """For fewer rows than coefficients: the residual is (I + U ridge⁻¹ Uᵀ)⁻¹ (v − intercept)."""
 
-    def __init__(self, effects: Effects, task: Ints, matrix: Floats, scale: float) -> None:
-        terms = effects.terms[: len(effects.blocks)]
-        covariance = np.eye(len(task))
-        for term in terms:
-            level, u = term.level_of_task[task], matrix[:, term.columns]
-            covariance += (level[:, None] == level) * (u @ u.T) / (scale * term.ridge)
-        self._factor = linalg.cho_factor(covariance, overwrite_a=True, check_finite=False)
-        self._design = _sparse(terms, task, matrix)
-        self._ridges = scale * effects.ridges[_span(terms)]
-        self._ones = linalg.cho_solve(self._factor, matrix[:, -1]) if effects.has_intercept else None
+    def __init__(self, effects: Effects, by_task: Blocks, scale: float) -> None:
+        from scipy.linalg import blas, cholesky  # most problems do without its import time
+
+        ridged = effects.select(effects.terms[: len(effects.blocks)])[0]
+        self._design, self._ridges = Design(ridged, by_task), scale * ridged.ridges
+        matrix, heights = self._design.matrix, np.diff(by_task.rows)
+        covariance = np.eye(len(matrix))
+        for term in ridged.terms:
+            level, u = (
+                term.level_of_task.repeat(heights),
+                matrix[:, term.columns] / (scale * term.ridge) ** 0.5,
+            )
+            np.add(covariance, u @ u.T, out=covariance, where=level[:, None] == level)
+        root = cholesky(covariance.T, overwrite_a=True, check_finite=False)
+        self._solve: Callable[[Floats], Floats] = lambda v: blas.dtrsv(root, blas.dtrsv(root, v, trans=1))
         self._constant = matrix[:, -1]
+        self._ones = self._solve(self._constant) if effects.has_intercept else None
 
     def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
-        residual, intercept = linalg.cho_solve(self._factor, v, check_finite=False), []
+        residual, intercept = self._solve(v), []
         if self._ones is not None:
             intercept = [self._ones @ v / (self._ones @ self._constant)]
             residual -= intercept[0] * self._ones
-        return np.append(residual @ self._design / self._ridges, intercept), residual
+        return np.append(self._design.transposed_times(residual) / self._ridges, intercept), residual
 
 
 class ByColumns:
-    def __init__(
-        self, effects: Effects, task: Ints, matrix: Floats, ridges: Floats, mode: int, local: list[Term]
-    ) -> None:
-        border = [term for term in effects.terms if term.start not in {each.start for each in local}]
-        self._size = effects.size
-        self._local = _Local(local, effects.tasks[:, mode], task, matrix, ridges) if local else None
-        self._border_at = _span(border)
-        self._ridges = ridges[self._border_at]
-        self._border = _sparse(border, task, matrix)
-        (n, width), used = self._border.shape, sum(len(term.columns) for term in border)
-        self._across = self._border.T
-        self._solver: Floats | None = None
-        if width <= 2 * used or (width**2 <= _DIRECT_WORK * used and n * width <= _DIRECT_ENTRIES):
-            gram = _gram(self._border.toarray()) if self._local is None else self._local.schur(self._border)
-            self._matrix = gram + np.diag(self._ridges)
-            self._solver = _inverse(self._matrix)
+    def __init__(self, effects: Effects, by_task: Blocks, scale: float, mode: int, local: list[Term]) -> None:
+        border, self._border_at = effects.select([term for term in effects.terms if term not in local])
+        self._border, self._ridges = Design(border, by_task), scale * border.ridges
+        self._local = _Local(effects, by_task, scale, mode, local) if local else None
+        self._inverse: Floats | None = None
+        height = border.size + (self._local.rank if self._local else 0)
+        product = by_task.values.size + border.n_tasks * len(border.columns)
+        if border.size <= 2 * len(border.columns) or (
+            height * border.size**2 <= _DIRECT_WORK * product and height * border.size <= _DIRECT_ENTRIES
+        ):
+            schur = self._border.gram()
+            schur[np.diag_indices(border.size)] += self._ridges + _DAMPING * schur.diagonal() + 1e-300
+            units = np.outer(*[schur.diagonal() ** -0.5] * 2)
+            if self._local:
+                schur -= self._local.explained(self._border)
+            self._inverse = np.linalg.inv(schur * units) * units
         else:
-            self._diagonal = self._border.power(2).sum(axis=0) + self._ridges
+            self._units = (self._border.squares() + self._ridges) ** -0.5
 
     def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
-        """β and the residual v − Uβ."""
-        if self._solver is not None:
-            pull = self._across @ self._eliminate(v)
-            border = np.asarray(self._solver @ pull)
-            # An explicit inverse leaves a residual that small ridges would magnify in the dual bound.
-            border += self._solver @ (pull - self._matrix @ border)
-        else:
-            border = guess[self._border_at]
-            error = self._across @ self._eliminate(v - self._border @ border) - self._ridges * border
-            border += _conjugate_gradients(self._schur, error, self._diagonal)
-        beta, residual = np.empty(self._size), v - self._border @ border
-        beta[self._border_at] = border
-        if self._local is not None:
+        """β and the residual v − Uβ. The border is found as a change to `guess`, so that errors die away."""
+        beta, border = np.empty(len(guess)), guess[self._border_at]
+        border += self._change(self._pull(v, border))
+        beta[self._border_at], residual = border, v - self._border.times(border)
+        if self._local:
             beta[self._local.positions], residual = self._local.solve(residual)
         return beta, residual
 
-    def _eliminate(self, v: Floats) -> Floats:
-        return v if self._local is None else self._local.residual(v)
+    def _pull(self, v: Floats | float, border: Floats) -> Floats:
+        """Minus the gradient in the border, with the local terms at their best."""
+        left = v - self._border.times(border)
+        if self._local:
+            left = self._local.residual(left)
+        return self._border.transposed_times(left) - self._ridges * border
 
-    def _schur(self, border: Floats) -> Floats:
-        left = self._eliminate(np.asarray(self._border @ border))
-        return np.asarray(self._across @ left + self._ridges * border)
+    def _change(self, pull: Floats) -> Floats:
+        if self._inverse is not None:
+            return self._inverse @ pull
+        units = self._units
+
+        def times(rows: Floats) -> Floats:
+            return -(units * self._pull(0.0, units * rows[0]))[None]
+
+        rhs = (units * pull)[None]
+        goal = _CG_REDUCTION * np.linalg.norm(rhs, axis=1)
+        return np.asarray(units * conjugate_gradients(times, np.asarray, rhs, goal, _CG_STEPS)[0][0])
 
 
 class _Local:
     """One small ridge regression for each level of the chosen mode."""
 
-    def __init__(
-        self, terms: list[Term], level_of_task: Ints, task: Ints, matrix: Floats, ridges: Floats
-    ) -> None:
-        owner = np.zeros(len(ridges), np.int64)
-        for term in terms:
-            owner[term.positions()] = level_of_task[:, None]
-        span = _span(terms)
-        self.positions = span[np.argsort(owner[span], kind="stable")]
-        self._deviations = ridges[self.positions] ** -0.5
-        self._order = np.argsort(level_of_task[task], kind="stable")
-        level = level_of_task[task[self._order]]
-        widths = np.bincount(owner[span])
+    def __init__(self, effects: Effects, by_task: Blocks, scale: float, mode: int, local: list[Term]) -> None:
+        terms, span = effects.select(local)
+        level, heights, positions = effects.tasks[:, mode], np.diff(by_task.rows), terms.positions()
+        owner = np.empty(terms.size, np.int64)
+        owner[positions] = level[:, None]
+        by_owner, widths = np.argsort(owner, kind="stable"), np.bincount(owner)
+        self.positions, self._deviations = span[by_owner], (scale * terms.ridges[by_owner]) ** -0.5
+        self._tasks, level = np.argsort(level, kind="stable"), level.repeat(heights)
+        self._order = np.argsort(level, kind="stable")
         rows, columns = _starts(np.bincount(level, minlength=len(widths))), _starts(widths)
-        column = np.zeros(len(ridges), np.int64)
-        column[self.positions] = np.arange(len(span))
-        values, positions = _entries(terms, task[self._order], matrix[self._order])
-        at, slots = _starts(widths[level]), column[positions]
+        level, slots = level[self._order], np.argsort(by_owner)[positions[self._tasks]]
+        slots, at = slots.repeat(heights[self._tasks], axis=0), _starts(widths[level])
+        values = by_task.values.reshape(-1, terms.width).take(self._order, axis=0).take(terms.columns, axis=1)
         packed = np.zeros(at[-1])
         packed[(at[:-1] - columns[level])[:, None] + slots] = values * self._deviations[slots]
         self._basis, factor = Blocks(packed, rows, columns).qr()
         self._inverse, self._white = factor.whitened(1.0)
+        self.rank = int(factor.rows[-1])
 
-    def schur(self, border: Sparse) -> Floats:
-        """Bᵀ times what the local terms leave of B."""
-        dense = border[self._order].toarray()
-        inside = self._basis.times(dense)
-        return _gram(dense) - _gram(inside) + _gram(self._inverse.times(inside))
+    def explained(self, border: Design) -> Floats:
+        """Bᵀ times what the local terms fit of B."""
+        inside = border.projected(self._basis, self._tasks)
+        shrunk = self._inverse.times(inside)
+        return inside.T @ inside - shrunk.T @ shrunk
 
     def residual(self, v: Floats) -> Floats:
         return self._split(v)[1]
@@ -169,53 +172,5 @@ def _local_terms(effects: Effects, heights: Ints) -> tuple[int, list[Term]]:
     return max(choices, key=lambda choice: sum(term.size for term in choice[1]))
 
 
-def _entries(terms: list[Term], task: Ints, matrix: Floats) -> tuple[Floats, Ints]:
-    """Each row's entries of U in these terms, and their positions in β."""
-    if not terms:
-        return np.zeros((len(task), 0)), np.zeros((len(task), 0), np.int64)
-    values = matrix.take(np.concatenate([term.columns for term in terms]), axis=1)
-    return values, np.hstack([term.positions() for term in terms]).take(task, axis=0)
-
-
-def _sparse(terms: list[Term], task: Ints, matrix: Floats) -> Sparse:
-    """The columns of U in these terms."""
-    starts = _starts(np.array([term.size for term in terms], np.int64))
-    packed = [replace(term, start=int(start)) for term, start in zip(terms, starts, strict=False)]
-    values, positions = _entries(packed, task, matrix)
-    edges = np.arange(len(values) + 1) * values.shape[1]
-    return sparse.csr_array((values.ravel(), positions.ravel(), edges), (len(values), int(starts[-1])))
-
-
-def _gram(matrix: Floats) -> Floats:
-    return matrix.T @ matrix
-
-
-def _span(terms: list[Term]) -> Ints:
-    return np.concatenate([np.arange(0), *(term.start + np.arange(term.size) for term in terms)])
-
-
 def _starts(counts: Ints) -> Ints:
     return np.concatenate(([0], counts.cumsum()))
-
-
-def _inverse(matrix: Floats) -> Floats:
-    """The inverse of a positive definite matrix, kept finite where a ridge is lost in rounding."""
-    scale = np.outer(*[np.abs(matrix.diagonal()).clip(1e-300) ** -0.5] * 2)
-    return np.asarray(np.linalg.inv(matrix * scale + 1e-15 * np.eye(len(matrix))) * scale)
-
-
-def _conjugate_gradients(times: Callable[[Floats], Floats], rhs: Floats, diagonal: Floats) -> Floats:
-    x, residual = np.zeros(len(rhs)), rhs.copy()
-    direction = residual / diagonal
-    size = first = residual @ direction
-    for _ in range(1000):
-        if size <= _CG_REDUCTION**2 * first:
-            break
-        image = times(direction)
-        step = size / (direction @ image)
-        x += step * direction
-        residual -= step * image
-        scaled = residual / diagonal
-        size, previous = residual @ scaled, size
-        direction = scaled + size / previous * direction
-    return x

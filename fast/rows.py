@@ -26,6 +26,7 @@ class Rows:
         flat = flat[self.order]
         self.starts: Ints = np.flatnonzero(np.concatenate(([True], flat[1:] != flat[:-1], [True])))
         self.cells: Ints = flat[self.starts[:-1]]  # each task's position on the grid
+        self._heights = np.diff(self.starts)
         self.weights: Floats = problem.row_weights[self.order]
         self.loss = losses.implement(problem.loss, problem.y[self.order])
         self.effects = Effects(problem, self.cells)
@@ -37,19 +38,24 @@ class Rows:
         """z, from the fibres of W and the effects' coefficients."""
         offsets = None
         if beta is not None and len(beta):
-            slopes, offsets = self.effects.spread(beta)
-            fibres = fibres + slopes
+            coefficients = self.effects.spread(beta)
+            fibres = fibres + coefficients[:, : self.n_features]
+            offsets = coefficients[:, -1] if self.effects.width > self.n_features else None
         z = fibres.ravel() if self._identity else self._design.times(fibres.ravel())
-        return z if offsets is None else z + offsets.repeat(np.diff(self.starts))
+        return z if offsets is None else z + offsets.repeat(self._heights)
 
     def adjoint(self, theta: Floats) -> tuple[Floats, Floats]:
         """Σ_i ω_i θ_i ∂z_i/∂W as fibres, and Σ_i ω_i θ_i ∂z_i/∂β."""
         weighted = self.weights * theta
         fibres = weighted if self._identity else self._design.transposed_times(weighted)
         fibres = fibres.reshape(-1, self.n_features)
-        if not self.effects.size:
-            return fibres, np.zeros(0)
-        return fibres, self.effects.collect(fibres, np.add.reduceat(weighted, self.starts[:-1]))
+        return fibres, self.collect(fibres, weighted)
+
+    def collect(self, fibres: Floats, values: Floats) -> Floats:
+        """Sums for each entry of β: of `fibres` for a slope, and of the rows' `values` for an offset."""
+        if self.effects.width > self.n_features:
+            fibres = np.column_stack((fibres, np.add.reduceat(values, self.starts[:-1])))
+        return self.effects.collect(fibres)
 
     def fit(self, z: Floats, beta: Floats) -> float:
         """F: the loss and the effects' penalty."""

@@ -46,14 +46,20 @@ class _Cores:
 cores = _Cores().held
 
 
+def available() -> int:
+    """The threads that `each` would use: as many as BLAS was allowed, or one within a job of `each`."""
+    if current_thread().name.startswith(__name__):
+        return 1
+    with cores() as count:
+        return count
+
+
 def each(job: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
-    """The results in order, from as many threads as BLAS was allowed. They do not depend on that number."""
-    if len(pieces) > 1 and not current_thread().name.startswith(__name__):
-        with cores() as count:
-            if count > 1:
-                with ThreadPoolExecutor(count, thread_name_prefix=__name__) as pool:
-                    return list(pool.map(job, pieces))
-    return [job(piece) for piece in pieces]
+    """The results in order. They do not depend on the number of threads."""
+    if len(pieces) < 2 or available() == 1:
+        return [job(piece) for piece in pieces]
+    with cores() as count, ThreadPoolExecutor(count, thread_name_prefix=__name__) as pool:
+        return list(pool.map(job, pieces))
 
 
 @cache

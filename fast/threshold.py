@@ -11,6 +11,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.fast import dense, methods
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.driver import Limits
+from convexmtl.fast.fitting import factoriser
 from convexmtl.fast.forms import Ball
 from convexmtl.fast.grid import Grid
 from convexmtl.fast.losses import Absolute
@@ -77,9 +78,8 @@ def _least_over_kinks(null: Null, norm: Norm, value: float) -> float:
     rows.loss = tangent = _Tangent(rows.loss.pull(z + margin), rows.loss.pull(z - margin))
     if np.count_nonzero(tangent.low != tangent.high) <= rows.effects.size:
         return value
-    steps = dense.steps(
-        rows, norm, Ball(null.objective / value), at_zero(rows, 0 * null.start.beta, null.start.theta)
-    )
+    start = at_zero(rows, 0 * null.start.beta, null.start.theta)
+    steps = dense.steps(rows, norm, Ball(null.objective / value), start, factoriser(rows))
     for count, step in zip(range(1, _KINK_LIMITS.max_iter), steps, strict=False):
         if count % 10 == 0:
             candidate = step.propose()

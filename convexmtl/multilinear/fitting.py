@@ -16,6 +16,7 @@ from convexmtl.multilinear.mixed.ridges import estimate_effects
 from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.search import Choice, choose
 from convexmtl.multilinear.settings import Settings
+from convexmtl.multilinear.tolerances import Tolerances
 from convexmtl.multilinear.training import Training
 
 
@@ -43,9 +44,10 @@ def fit(training: Training, settings: Settings) -> tuple[Fit, Problem]:
         effects, variances = estimate_effects(few, settings.loss, [str(name) for name in layout.task_labels])
     problem = rows.problem(settings.loss, settings.intercept, effects)
     whole = problem if few is rows else few.problem(settings.loss, settings.intercept, effects)
-    splits = splits_of(few.folds, few.counts) if training.splits is None else training.splits
-    choice = choose(whole, few, splits, candidates, settings.form, settings.n_jobs)
-    solution = _solve(problem, choice, settings)
+    splits = splits_of(few.folds, few.counts, few.x.shape[1]) if training.splits is None else training.splits
+    tolerances = Tolerances.of(few, settings.loss, sum(few.counts[held_out].sum() for _, held_out in splits))
+    choice = choose(whole, few, splits, candidates, settings.form, tolerances, settings.n_jobs)
+    solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)
     given, results = choice.candidate.given, choice.results
     return Fit(
         layout, solution, given, choice.alpha, results, variances, training.tasks, training.counts
@@ -62,11 +64,11 @@ def _for_tuning(training: Training, settings: Settings) -> Rows:
     return rows
 
 
-def _solve(problem: Problem, choice: Choice, settings: Settings) -> Solution:
+def _solve(problem: Problem, choice: Choice, solver: str, tol: float) -> Solution:
     norm, form = choice.candidate.norm, vars(choice.form)
     progress.report("solving")
-    if settings.solver == "reference":
+    if solver == "reference":
         from convexmtl import reference  # CVXPY takes a second to import
 
-        return reference.solve(problem, norm, **form, tol=settings.tol)
-    return fast.solve(problem, norm, **form, tol=settings.tol, start=choice.start)
+        return reference.solve(problem, norm, **form, tol=tol)
+    return fast.solve(problem, norm, **form, tol=tol, start=choice.start)

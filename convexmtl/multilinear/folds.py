@@ -8,8 +8,6 @@ from sklearn.model_selection import check_cv
 
 from convexmtl.core.arrays import Floats, Ints
 
-ENOUGH_HELD_OUT = 30_000  # more rows than this would not change which alpha looks best
-
 Split = tuple[Ints, Ints]  # the rows to fit, and the rows to score
 
 
@@ -24,10 +22,18 @@ def deal(positions: Ints, n_folds: int, seed: int) -> Ints:
     return (positions + (state >> np.uint64(33)).astype(np.int64)) % n_folds
 
 
-def splits_of(folds: Ints, counts: Floats) -> list[Split]:
+def enough_held_out(n_features: int) -> int:
+    """The rows past which another fold is not worth its time, which grows with the features.
+
+    What is lost by choosing alpha on m rows falls as 1 / m, and does not grow with the features.
+    """
+    return min(max(600_000 // max(n_features, 1), 4_000), 30_000)
+
+
+def splits_of(folds: Ints, counts: Floats, n_features: int) -> list[Split]:
     """One split per fold, until enough rows are held out. Each row stands for `counts` of the table's."""
     sizes = np.bincount(folds, counts).round()
-    scored = np.flatnonzero((sizes > 0) & (sizes.cumsum() - sizes < ENOUGH_HELD_OUT))
+    scored = np.flatnonzero((sizes > 0) & (sizes.cumsum() - sizes < enough_held_out(n_features)))
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in scored]
 
 

@@ -49,11 +49,6 @@ class Rows:
             return None
         return np.column_stack([self.x, np.ones(len(self))]) if self.constant else self.x
 
-    @property
-    def fineness(self) -> float:
-        """A factor on the tuning's tolerances. Where few rows stand for many, precision is cheap and pays."""
-        return float(np.clip(10 * len(self) / self.counts.sum(), 1e-3, 1))
-
     def take(self, rows: Ints | NDArray[np.bool_]) -> Self:
         return replace(
             self,

@@ -4,35 +4,37 @@ All folds walk down each norm's path together, warm-started, and leave it once i
 """
 
 import math
-import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from operator import call
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from convexmtl import fast, progress
-from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Constraint, Form, Norm, Penalty, Ridge
+from convexmtl.core.norms import Constraint, Form, Latent, Norm, Overlapped, Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast.losses import implement
+from convexmtl.core.tensors import Factored
+from convexmtl.fast.threads import cores, each
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.groups import group_ids
-from convexmtl.multilinear.paths import Path, Yardstick, tabulate
+from convexmtl.multilinear.paths import Path, tabulate
 from convexmtl.multilinear.rows import Rows
+from convexmtl.multilinear.scoring import Fold, Score
 from convexmtl.multilinear.settings import Candidate
+from convexmtl.multilinear.tolerances import Tolerances
 
-TOLERANCE = 1e-3  # the gap at which a fold's fit is good enough to score
-MAX_ITER = 1000
 STEP = 2**-0.5  # from one alpha to the next
 MAX_STEPS = 27  # down to 1e-4 of alpha_max
-EXACT = 3e-6  # an objective, as a share of the variance of y, that leaves the tensor nothing to explain
 ZERO = Constraint(0.0)
+THREADED_CELLS = 50_000  # of x; on fewer, threads would only queue for the interpreter
+
+Run = Callable[[list[Callable[[], Score]]], list[Score]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,74 +48,39 @@ class Choice:
     results: pd.DataFrame
 
 
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """The problem on a `share` of the weight, and the rows held out from it."""
-
-    problem: Problem
-    share: float
-    held_out: Rows
-
-    @classmethod
-    def of(cls, whole: Problem, rows: Rows, split: Split) -> "Fold":
-        kept = rows.take(split[0])
-        share = kept.weights.sum() / rows.weights.sum()
-        # The loss is a mean, so the same prior on the effects is a larger ridge on fewer rows.
-        effects = [replace(effect, ridge=effect.ridge / share) for effect in whole.effects]
-        return cls(kept.problem(whole.loss, whole.intercept, effects), share, rows.take(split[1]))
-
-    def score(self, norm: Norm, form: Form, start: Solution | None) -> tuple[float, Solution]:
-        if isinstance(form, Penalty):
-            # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
-            form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
-        rows, tol = self.held_out, TOLERANCE * self.held_out.fineness
-        solution = fast.solve(self.problem, norm, **vars(form), tol=tol, max_iter=MAX_ITER, start=start)
-        losses = implement(self.problem.loss, rows.y).value(solution.predict(rows.features, rows.tasks))
-        return float(np.average(losses, weights=rows.weights)), solution
-
-
 def choose(
     whole: Problem,
     rows: Rows,
     splits: Sequence[Split],
     candidates: Sequence[Candidate],
     form: Form | None,
+    tolerances: Tolerances,
     n_jobs: int | None,
 ) -> Choice:
     """The best of `candidates` for `whole`, the problem of `rows`: at `form`, or at any alpha."""
     if form is not None and len(candidates) == 1:
         return Choice(candidates[0], form, vars(form).get("alpha"), None, tabulate([], None))
-    folds = [Fold.of(whole, rows, split) for split in splits if _usable(whole, rows, split)]
+    folds = [
+        Fold.of(whole, rows, split, tolerances.fold_gap) for split in splits if _usable(whole, rows, split)
+    ]
     if not folds:
         alphas, forms = _grid(whole, candidates[0].norm, form)
         return Choice(candidates[0], forms[0], alphas[0], None, tabulate([], None))
-    variance = np.cov(rows.y, aweights=rows.weights, ddof=0).item()
-    negligible = (1e-3 if whole.loss.binary else 1e-10) * variance
-    yardstick = Yardstick.of([fold.held_out for fold in folds], negligible)
-    one_thread = threadpool_limits(1) if effective_n_jobs(n_jobs) > 1 else nullcontext()
-    with one_thread, warnings.catch_warnings(), Parallel(n_jobs, prefer="threads") as parallel:
-        # A fold that stops short of its gap is still scored on what it predicts.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        paths = [
-            Path(each, *_grid(whole, each.norm, form), yardstick, [None] * len(folds)) for each in candidates
-        ]
+    weights = np.array([fold.held_out.weights.sum() for fold in folds])
+    shares, cold = weights / weights.sum(), [None] * len(folds)
+    paths = [Path(one, *_grid(whole, one.norm, form), shares, tolerances, cold) for one in candidates]
+    with _workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
-            scores = parallel(delayed(fold.score)(candidates[0].norm, ZERO, None) for fold in folds)
+            scores = run([partial(fold.score, candidates[0].norm, ZERO, None) for fold in folds])
             for path in paths:
                 path.record(scores)
-                if all(solution.objective <= EXACT * variance for _, solution in scores):
+                if all(score.solution.objective <= tolerances.exact for score in scores):
                     del path.forms[1:]
         while walking := [path for path in paths if not path.finished]:
             progress.report("cross-validating", sum(len(path.losses) for path in paths))
-            scores = parallel(
-                delayed(fold.score)(path.candidate.norm, path.forms[len(path.losses)], start)
-                for path in walking
-                for fold, start in zip(folds, path.latest, strict=True)
-            )
-            for index, path in enumerate(walking):
-                path.record(scores[index * len(folds) : (index + 1) * len(folds)])
+            _advance(walking, folds, run)
     least = min(path.curve[path.best] for path in paths)
-    winner = next(path for path in paths if path.curve[path.best] <= (1 + 1e-6) * least)
+    winner = next(path for path in paths if path.curve[path.best] <= (1 + 1e-3 * tolerances.change) * least)
     best = winner.best
     return Choice(
         winner.candidate,
@@ -122,6 +89,52 @@ def choose(
         winner.best_solution,
         tabulate(paths, winner),
     )
+
+
+def _advance(paths: list[Path], folds: list[Fold], run: Run) -> None:
+    """Take each path one step. The latent norms go first, as they may answer for single modes too."""
+    found: dict[tuple[Path, int], Score] = {}
+    for latent in (True, False):
+        jobs = {
+            (path, k): partial(fold.score, path.candidate.norm, path.next_form, path.latest[k])
+            for path in paths
+            for k, fold in enumerate(folds)
+            if isinstance(path.candidate.norm, Latent) == latent and (path, k) not in found
+        }
+        for (path, k), score in zip(jobs, run(list(jobs.values())), strict=True):
+            found |= {(other, k): score for other in paths if other is path or _answers(path, score, other)}
+    for path in paths:
+        path.record([found[path, k] for k in range(len(folds))])
+
+
+def _answers(path: Path, score: Score, other: Path) -> bool:
+    """A latent answer with one component also solves that mode's own problem, at alpha times the mode's weight."""
+    norm, form, wanted = path.candidate.norm, path.next_form, other.next_form
+    if not (isinstance(norm, Latent) and isinstance(form, Penalty) and isinstance(wanted, Penalty)):
+        return False
+    used = [
+        part.mode
+        for part in score.solution.parts
+        if isinstance(part, Factored) and part.singular_values.any()
+    ]
+    return (
+        len(used) == 1
+        and other.candidate.norm == Overlapped({used[0]: 1.0})
+        and math.isclose(wanted.alpha, form.alpha * norm.mode_weights[used[0]], rel_tol=1e-6)
+    )
+
+
+@contextmanager
+def _workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
+    """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
+    if n_jobs is not None or effective_n_jobs(None) > 1:
+        with cores(), Parallel(n_jobs, prefer="threads") as parallel:
+            yield lambda jobs: parallel(delayed(job)() for job in jobs)
+    elif len(whole.y) * math.prod(whole.shape[: whole.first_task_mode]) >= THREADED_CELLS:
+        yield partial(each, call)
+    else:
+        with cores():
+            yield lambda jobs: [job() for job in jobs]
 
 
 def _usable(whole: Problem, rows: Rows, split: Split) -> bool:

@@ -9,12 +9,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from convexmtl.core.arrays import Shape, as_integer, as_positive
-from convexmtl.core.losses import LOSSES, Absolute, Hinge, Loss, as_loss
+from convexmtl.core.losses import LOSSES, Loss, as_loss
 from convexmtl.core.norms import Form, Norm, as_form, as_norm
 from convexmtl.core.problem import Effect
-
-SMOOTH_TOLERANCE = 1e-6
-KINKED_TOLERANCE = 1e-3  # for the absolute and hinge losses, whose gap closes slowly
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,7 @@ class Settings:
     loss: Loss
     weighting: str
     solver: str
-    tol: float
+    tol: float | None
     cv: Any
     n_jobs: int | None
     seed: int
@@ -53,7 +50,6 @@ class Settings:
             raise ValueError("norm is an empty list: name at least one")
         if isinstance(model.cv, Integral):
             as_integer(model.cv, "cv", least=2)
-        default_tolerance = KINKED_TOLERANCE if isinstance(loss, Absolute | Hinge) else SMOOTH_TOLERANCE
         return cls(
             tasks=model.tasks,
             norms=norms,
@@ -64,7 +60,7 @@ class Settings:
             loss=loss,
             weighting=_one_of(model.weighting, "weighting", ["samples", "tasks"]),
             solver=_one_of(model.solver, "solver", ["fast", "reference"]),
-            tol=default_tolerance if model.tol is None else as_positive(model.tol, "tol"),
+            tol=None if model.tol is None else as_positive(model.tol, "tol"),
             cv=5 if model.cv is None else model.cv,
             n_jobs=model.n_jobs,
             seed=int(check_random_state(model.random_state).randint(2**31)),

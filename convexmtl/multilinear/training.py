@@ -18,10 +18,11 @@ from convexmtl.multilinear.groups import group_ids
 from convexmtl.multilinear.layout import Layout
 from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.settings import Settings
-from convexmtl.multilinear.units import Units, is_robust
+from convexmtl.multilinear.units import Units, is_robust, pulled_in
 from convexmtl.multilinear.weights import as_row_counts
 
 MAX_ENCODED_ENTRIES = 1_000_000_000
+FARTHEST = 1e8  # robust deviations: an outlier pulls no harder from beyond, and would only drown the sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,8 @@ def prepare(
         y = targets[:, 0] if targets.shape[1] == 1 else targets
         splits = splits_from(settings.cv, whole, y, groups, source, len(whole))
     rows = layout.rows(frame, targets[used], row_weights[source], folds)
+    if is_robust(settings.loss):
+        rows = replace(rows, y=pulled_in(rows.y, rows.weights, FARTHEST))
     return Training.of(layout, rows, splits, settings.weighting)
 
 

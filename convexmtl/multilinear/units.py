@@ -74,6 +74,12 @@ def robust_location_and_scale(values: Floats, weights: Floats) -> Spread:
     return centre, float(1.4826 * typical or np.average(distances, weights=weights))
 
 
+def pulled_in(values: Floats, weights: Floats, deviations: float) -> Floats:
+    """`values`, with none further than so many robust deviations from their median."""
+    centre, scale = robust_location_and_scale(values, weights)
+    return values.clip(centre - deviations * scale, centre + deviations * scale)
+
+
 def _mean_and_deviation(values: Floats, weights: Floats) -> Spread:
     return _moments(NumberSummary.of(values, weights))
 

@@ -22,7 +22,7 @@ from convexmtl.fast.factored.component import Component, norm_of, sample
 from convexmtl.fast.factored.objective import FactorObjective
 from convexmtl.fast.factored.search import Search
 from convexmtl.fast.factored.unfolding import SparseUnfolding
-from convexmtl.fast.fitting import EffectsRefit
+from convexmtl.fast.fitting import EffectsRefit, Factorise
 from convexmtl.fast.forms import Form
 from convexmtl.fast.null import Null
 
@@ -33,7 +33,9 @@ _READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room
 
 
 class Rounds:
-    def __init__(self, null: Null, norm: Latent, form: Form, earlier: Solution | None, tol: float) -> None:
+    def __init__(
+        self, null: Null, norm: Latent, form: Form, earlier: Solution | None, tol: float, factorise: Factorise
+    ) -> None:
         self._null, self._rows, self._form, self._tol = null, null.rows, form, tol
         rows, self._rng = null.rows, np.random.default_rng(0)
         parts = (
@@ -49,7 +51,7 @@ class Rounds:
             )
         self._searches = [Search(len(each.left), self._rng) for each in self._components]
         self._beta = null.beta_from(earlier)
-        self._refit = EffectsRefit(rows) if rows.effects.size else None
+        self._refit = EffectsRefit(rows, factorise) if rows.effects.size else None
         self._level = form.shrink([np.zeros(1)], [1.0])  # the multiplier on the norm
         self._length = math.prod(rows.shape) / (rows.loss.curvature * float(rows.curvatures.sum()) or 1.0)
         self._bounds_taken = 0

@@ -44,10 +44,9 @@ class FactorObjective:
 
     def diagonal(self, point: Reals, level: float) -> Reals:
         """An upper bound on the Hessian's diagonal, where h has slope `level`."""
-        rows, effects = self._rows, self._rows.effects
+        rows = self._rows
         bends = rows.loss.curvature * rows.curvatures
-        offsets = rows.loss.curvature * np.add.reduceat(rows.weights, rows.starts[:-1])
-        own = effects.collect(bends, offsets) + effects.ridges
+        own = rows.collect(bends, rows.loss.curvature * rows.weights) + rows.effects.ridges
         diagonal = self._assemble(bends, self.unpack(point**2)[0], own, np.ones_like(point), level)
         return diagonal.clip(1e-12 * diagonal.max(initial=0.0))
 

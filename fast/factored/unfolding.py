@@ -1,21 +1,18 @@
 """One mode's unfolding, restricted to the entries that the data touches and to rows and columns that have any."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from operator import call
 
 import numpy as np
-from numba.core.config import NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.compiled import compiled
 from convexmtl.fast.rows import Rows
+from convexmtl.fast.threads import available, each
 
 Index = NDArray[np.uint32]
-T = TypeVar("T")
 _THREADED_WORK = 4_000_000
 _MOST_THREADS = 4  # each holds its own product, and memory bandwidth soon limits them
 
@@ -39,7 +36,7 @@ class SparseUnfolding:
     def sample(self, left: Reals, right: Reals, out: Floats) -> None:
         """Add the entries of left rightᵀ to `out`."""
         spans = _spans(len(out), left.shape[1])
-        _together([partial(_sample, self.short[at], self.long[at], left, right, out[at]) for at in spans])
+        each(lambda at: _sample(self.short[at], self.long[at], left, right, out[at]), spans)
 
     def times(self, entries: Floats, right: Reals) -> Reals:
         return _multiply(self.short, self.long, entries, right, self.shape[0])
@@ -53,7 +50,7 @@ class SparseUnfolding:
             partial(_product, self.short, self.long, entries, right, self.shape[0]),
             partial(_product, self.long, self.short, entries, left, self.shape[1]),
         ]
-        return _together(jobs) if len(_spans(len(entries), left.shape[1])) > 1 else [job() for job in jobs]
+        return each(call, jobs) if len(_spans(len(entries), left.shape[1])) > 1 else [job() for job in jobs]
 
     def factored(self, left: Floats, values: Floats, right: Floats) -> Factored:
         by_level, by_column = (right, left) if self._transposed else (left, right)
@@ -79,23 +76,13 @@ def _renumbered(values: Ints) -> tuple[Ints, Index]:
 
 def _spans(n_entries: int, rank: int) -> list[slice]:
     """A share of the entries for each thread that is worth starting."""
-    threads = min(int(NUMBA_NUM_THREADS), _MOST_THREADS) if n_entries * rank > _THREADED_WORK else 1
+    threads = min(available(), _MOST_THREADS) if n_entries * rank > _THREADED_WORK else 1
     return [slice(k * n_entries // threads, (k + 1) * n_entries // threads) for k in range(threads)]
-
-
-def _together(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    if len(jobs) == 1:
-        return [jobs[0]()]
-    with ThreadPoolExecutor(len(jobs) - 1) as pool:
-        others = [pool.submit(job) for job in jobs[1:]]
-        return [jobs[0](), *(other.result() for other in others)]
 
 
 def _multiply(target: Index, source: Index, entries: Floats, factor: Reals, height: int) -> Reals:
     spans = _spans(len(entries), factor.shape[1])
-    total, *others = _together(
-        [partial(_product, target[at], source[at], entries[at], factor, height) for at in spans]
-    )
+    total, *others = each(lambda at: _product(target[at], source[at], entries[at], factor, height), spans)
     for other in others:
         total += other
     return total

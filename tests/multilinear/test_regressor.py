@@ -169,10 +169,12 @@ def test_noise_alone_gets_no_tensor(make, draw):
 
 
 @pytest.mark.parametrize("loss", ["absolute", "huber", Huber(0.5)])
-def test_robust_losses_ignore_outliers(make, draw, loss):
+def test_robust_losses_ignore_outliers_however_far(make, draw, loss):
     table, y = draw()
-    y[::20] += 1e4
-    assert error(make(loss=loss).fit(table, y), *draw(1)) < 0.6
+    models = [make(loss=loss).fit(table, y + size * (y.index % 20 == 0)) for size in (1e3, 1e7, 1e36)]
+    errors = [error(model, *draw(1)) for model in models]
+    assert errors == pytest.approx([errors[0]] * 3, abs=0.02)
+    assert errors[0] < 0.5
 
 
 def test_weights_have_no_unit_and_zero_drops_a_row(make, draw):

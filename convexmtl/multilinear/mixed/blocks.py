@@ -3,18 +3,35 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from convexmtl.core.arrays import Ints
+from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.problem import Effect
 from convexmtl.multilinear.groups import by_size, group_ids
 from convexmtl.multilinear.rows import Rows
 
 MAX_COEFFICIENTS = 20_000_000  # a larger block is left out
 REPEATING_SHARE = 0.05  # of the pairs, for a pair of columns to get offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A matrix Z with orthogonal columns. A row touches only the columns of its level."""
+
+    matrix: csr_array
+    level_of_row: Ints
+    level_of_column: Ints
+
+    @cached_property
+    def energy(self) -> Floats:
+        """The diagonal of ZᵀZ."""
+        return np.asarray(
+            np.bincount(self.matrix.indices, self.matrix.data**2, len(self.level_of_column)), float
+        )
 
 
 @dataclass(frozen=True)
@@ -32,35 +49,35 @@ class Block:
         modes = [column + (n_features > 0) for column in self.columns]
         return Effect(modes, ridge, self.features or None)
 
-    def design(self, rows: Rows) -> csr_array:
-        """A matrix Z with orthogonal columns, such that ZZᵀ is this block's covariance between weighted rows.
+    def design(self, rows: Rows) -> Design:
+        """Z such that ZZᵀ is this block's covariance between weighted rows.
 
         A level's slopes have one ridge, so they may be rotated to its rows' principal axes. That leaves
         a level with no more columns than it has independent rows.
         """
         ids, root = group_ids(rows.tasks[:, self.columns]), np.sqrt(rows.weights)
         if not self.features:
-            return csr_array((root, ids, np.arange(len(rows) + 1)))
-        values, columns, order, lengths, n_columns = [], [], [], [], 0
+            return Design(csr_array((root, ids, np.arange(len(rows) + 1))), ids, np.arange(ids.max() + 1))
+        x = rows.x.take(self.features, axis=1) * root[:, None]
+        kept = np.zeros((int(ids.max()) + 1, x.shape[1]), bool)
         for members in by_size(ids):
-            u = rows.x[members[..., None], self.features] * root[members][..., None]
-            if u.shape[1] < u.shape[2]:
-                energy, axes = np.linalg.eigh(u @ u.mT)
-                rotated = axes * np.sqrt(energy.clip(0))[:, None, :]
-            else:
-                energy, axes = np.linalg.eigh(u.mT @ u)
-                rotated = u @ axes
-            keep = energy > 1e-13 * energy[:, -1:]
-            numbers = n_columns + keep.cumsum(dtype=np.int32).reshape(keep.shape) - 1
-            entries = np.broadcast_to(keep[:, None, :], rotated.shape)
-            values.append(rotated[entries])
-            columns.append(np.broadcast_to(numbers[:, None, :], rotated.shape)[entries])
-            order.append(members.ravel())
-            lengths.append(keep.sum(axis=1).repeat(members.shape[1]))
-            n_columns += int(keep.sum())
-        starts = np.concatenate([[0], *lengths]).cumsum()
-        matrix = csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(rows), n_columns))
-        return matrix[np.argsort(np.concatenate(order))]
+            rotated, energy = _principal(x[members])
+            x[members, : energy.shape[1]] = rotated
+            kept[ids[members[:, 0]], : energy.shape[1]] = energy > 1e-13 * energy[:, -1:]
+        level_of_column = np.nonzero(kept)[0]
+        numbers, entries = kept.cumsum(dtype=np.int32).reshape(kept.shape) - 1, kept[ids]
+        starts = np.concatenate([[0], kept.sum(axis=1)[ids].cumsum()])
+        matrix = csr_array((x[entries], numbers[ids][entries], starts), (len(rows), len(level_of_column)))
+        return Design(matrix, ids, level_of_column)
+
+
+def _principal(u: Floats) -> tuple[Floats, Floats]:
+    """Each matrix of the batch on its principal axes, and their ascending energies."""
+    if u.shape[1] < u.shape[2]:
+        energy, axes = np.linalg.eigh(u @ u.mT)
+        return axes * np.sqrt(energy.clip(0))[:, None, :], energy
+    energy, axes = np.linalg.eigh(u.mT @ u)
+    return u @ axes, energy
 
 
 def supported_blocks(rows: Rows) -> list[Block]:

@@ -9,15 +9,17 @@ more noise. That is exact in the limit where the columns cross at random.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import block_array, coo_array, csr_array, diags_array, hstack
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.groups import by_size
+from convexmtl.multilinear.mixed.blocks import Design
 
 BORDER_WIDTH = 128  # a family joins the border while that stays this narrow,
 BORDER_WORK = 1e9  # or while (all columns) × (border columns)² stays below this
@@ -40,16 +42,18 @@ class Equations:
     it that belong to no task column.
     """
 
-    def __init__(self, designs: Sequence[csr_array], shared: int, cluster_size: int) -> None:
+    def __init__(self, designs: Sequence[Design], shared: int, cluster_size: int) -> None:
         border, families = _arrange(designs, shared, cluster_size)
         order = [block for part in (border, *families) for block in part]
-        self.block_of = np.repeat(order, [designs[block].shape[1] for block in order])
-        self.parts = [_join(designs, part) for part in (border, *families)]
+        self.block_of = np.repeat(order, [len(designs[block].energy) for block in order])
+        self.parts = [
+            hstack([designs[block].matrix for block in part], "csr") for part in (border, *families)
+        ]
         self.edges = np.cumsum([0, *(part.shape[1] for part in self.parts)]).tolist()
         self.border_gram, *couplings = _products(self.parts, self.parts[0])
         self.families = [
-            Family(slice(*edges), _clusters(part), coupling)
-            for edges, part, coupling in zip(pairwise(self.edges[1:]), self.parts[1:], couplings, strict=True)
+            Family(slice(*edges), _clusters([designs[block] for block in part]), coupling)
+            for edges, part, coupling in zip(pairwise(self.edges[1:]), families, couplings, strict=True)
         ] or [Family(slice(0, 0), [], self.border_gram[:0])]
 
     def predict(self, coefficients: Floats) -> Floats:
@@ -124,19 +128,17 @@ def _inverse_root(matrices: Floats) -> Floats:
     return np.asarray(np.linalg.inv(np.linalg.cholesky(matrices)))
 
 
-def _arrange(
-    designs: Sequence[csr_array], shared: int, cluster_size: int
-) -> tuple[list[int], list[list[int]]]:
+def _arrange(designs: Sequence[Design], shared: int, cluster_size: int) -> tuple[list[int], list[list[int]]]:
     """The blocks of the border, and of each family."""
 
     def width(blocks: Sequence[int]) -> int:
-        return sum(designs[block].shape[1] for block in blocks)
+        return sum(len(designs[block].energy) for block in blocks)
 
     border: list[int] = list(range(1 + shared))
     families: list[list[int]] = []
     for block in sorted(range(len(border), len(designs)), key=lambda block: -width([block])):
         for family in families:
-            sizes = np.bincount(_cluster_ids(_join(designs, [*family, block]))).astype(float)
+            sizes = np.bincount(_cluster_ids([designs[each] for each in (*family, block)])).astype(float)
             if (sizes**3).sum() <= sizes.sum() * cluster_size**2:
                 family.append(block)
                 break
@@ -149,22 +151,30 @@ def _arrange(
     return border, families
 
 
-def _join(designs: Sequence[csr_array], blocks: Sequence[int]) -> csr_array:
-    return hstack([designs[block] for block in blocks], format="csr")
+def _cluster_ids(designs: Sequence[Design]) -> Ints:
+    """Each column's component, in the graph that links the levels that share a row."""
+    firsts = np.cumsum([0, *(design.level_of_row.max() + 1 for design in designs)])
+    nodes = np.stack([first + design.level_of_row for first, design in zip(firsts, designs, strict=False)])
+    graph = coo_array((np.ones(nodes[1:].size), (nodes[:-1].ravel(), nodes[1:].ravel())), (firsts[-1],) * 2)
+    component = connected_components(graph, directed=False)[1].astype(np.int64)
+    return np.concatenate(
+        [component[first + design.level_of_column] for first, design in zip(firsts, designs, strict=False)]
+    )
 
 
-def _cluster_ids(design: csr_array) -> Ints:
-    """Each column's component, in the graph that links the columns of a row through that row."""
-    n_rows, n_columns = design.shape
-    starts = np.concatenate([np.zeros(n_columns, design.indptr.dtype), design.indptr])
-    graph = csr_array((design.data, design.indices, starts), (n_rows + n_columns,) * 2)
-    return connected_components(graph, directed=False)[1][:n_columns].astype(np.int64)
+def _gram(designs: Sequence[Design]) -> csr_array:
+    """ZᵀZ. Only the products of different blocks need work, and the sparser of two is the one to transpose."""
+    grid: list[list[Any]] = [[diags_array(design.energy)] * len(designs) for design in designs]
+    for i, j in combinations(np.argsort([design.matrix.nnz for design in designs]), 2):
+        grid[i][j] = designs[i].matrix.T.tocsr() @ designs[j].matrix
+        grid[j][i] = grid[i][j].T
+    return block_array(grid, format="csr")
 
 
-def _clusters(design: csr_array) -> list[tuple[Ints, Floats]]:
-    gram, clusters = (design.T @ design).tocsr(), []
-    position = np.empty(design.shape[1], np.int64)
-    for members in by_size(_cluster_ids(design)):
+def _clusters(designs: Sequence[Design]) -> list[tuple[Ints, Floats]]:
+    gram, clusters = _gram(designs), []
+    position = np.empty(gram.shape[1], np.int64)
+    for members in by_size(_cluster_ids(designs)):
         size = members.shape[1]
         position[members] = np.arange(size)
         entries, dense = gram[members.ravel()].tocoo(), np.zeros((members.size, size))

@@ -40,7 +40,7 @@ class MixedModel:
         shared = sum(not block.columns for block in blocks)
         self.equations = Equations(designs, shared, cluster_size=2 * max(rows.x.shape[1], 24))
         self.n_blocks = len(blocks)
-        energies = [np.bincount(design.indices, design.data**2) for design in designs[1:]]
+        energies = [design.energy for design in designs[1:]]
         self.mean_squares = np.array([energy.sum() / self.n_rows for energy in energies])
         # Between these a block goes from unpenalised to absent, and the equations stay well conditioned.
         self.lowest = np.log([max(1e-6 * np.median(energy), 1e-11 * energy.max()) for energy in energies])

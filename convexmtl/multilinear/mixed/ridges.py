@@ -15,7 +15,7 @@ from convexmtl.core.problem import Effect
 from convexmtl.multilinear.mixed.blocks import supported_blocks
 from convexmtl.multilinear.mixed.likelihood import Estimate, MixedModel
 from convexmtl.multilinear.rows import Rows
-from convexmtl.multilinear.units import is_robust, robust_location_and_scale
+from convexmtl.multilinear.units import is_robust, pulled_in, robust_location_and_scale
 
 # E[ℓ″] for residuals of deviation σ. For labels ±1, σ² is 4 p (1 − p), and hinge(z) ≈ logistic(2z) / 2.
 _CURVATURES: dict[str, Callable[[Any, float], float]] = {
@@ -52,9 +52,7 @@ def _without_outliers(model: MixedModel, rows: Rows) -> Estimate:
     """The estimate once each target is pulled to within three robust deviations of its fitted value."""
     fitted, estimate = np.zeros(len(rows)), None
     for _ in range(4):
-        centre, scale = robust_location_and_scale(rows.y - fitted, rows.weights)
-        pulled = rows.y.clip(fitted + centre - 3 * scale, fitted + centre + 3 * scale)
-        estimate = model.estimate(pulled, estimate)
+        estimate = model.estimate(fitted + pulled_in(rows.y - fitted, rows.weights, 3.0), estimate)
         fitted = estimate.fitted
     assert estimate is not None
     return estimate

@@ -1,0 +1,55 @@
+"""Fitting one fold, and scoring it on the rows held out."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from convexmtl.core.norms import Form, Norm, Penalty, Ridge
+from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Solution
+from convexmtl.fast.driver import Limits
+from convexmtl.fast.losses import implement
+from convexmtl.fast.solver import Solver
+from convexmtl.multilinear.folds import Split
+from convexmtl.multilinear.rows import Rows
+
+MAX_ITER = 1000  # a fit that stops short of its gap is still scored on what it predicts
+FACTORISATIONS = 3  # kept for each fold, as the norms want different step sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    loss: float
+    solution: Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The problem on a `share` of the weight, and the rows held out from it."""
+
+    solver: Solver
+    share: float
+    held_out: Rows
+    gap: float
+
+    @classmethod
+    def of(cls, whole: Problem, rows: Rows, split: Split, gap: float) -> Self:
+        kept = rows.take(split[0])
+        share = kept.weights.sum() / rows.weights.sum()
+        # The loss is a mean, so the same prior on the effects is a larger ridge on fewer rows.
+        effects = [replace(effect, ridge=effect.ridge / share) for effect in whole.effects]
+        problem = kept.problem(whole.loss, whole.intercept, effects)
+        return cls(Solver(problem, FACTORISATIONS), share, rows.take(split[1]), gap)
+
+    def score(self, norm: Norm, form: Form, start: Solution | None) -> Score:
+        if isinstance(form, Penalty):
+            # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
+            form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
+        rows = self.held_out
+        solution = self.solver(norm, form, Limits(self.gap, MAX_ITER), start)
+        losses = implement(self.solver.problem.loss, rows.y).value(
+            solution.predict(rows.features, rows.tasks)
+        )
+        return Score(float(np.average(losses, weights=rows.weights)), solution)
