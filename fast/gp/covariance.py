@@ -187,7 +187,7 @@ def _axes(terms: Sequence[Term]) -> dict[int, int]:
     def cost(term: Term, axis: int) -> tuple[float, int]:
         right = term[1 - axis]
         free = isinstance(right, LowRank) and (axis, id(right.factor)) in paid
-        return 0 if free else _width(right), len(term[axis]) * (not free)
+        return 0 if free else _width(right), len(term[axis])
 
     return {
         t: min((0, 1), key=lambda axis: cost(term, axis))

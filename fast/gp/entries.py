@@ -52,9 +52,9 @@ class Entries:
 
     def grid(self, values: Reals, axis: int) -> Reals:
         """S or Sᵀ as an array."""
-        grid = np.empty((len(values), self.shape[0] * self.shape[1]), values.dtype)
+        grid = np.zeros((len(values), self.shape[0] * self.shape[1]), values.dtype)
         for cells, vector in zip(grid, values, strict=True):
-            cells[:] = np.bincount(self.flat, vector, len(cells))
+            np.add.at(cells, self.flat, vector)
         return grid.reshape(-1, *self.shape).swapaxes(1, 1 + axis)
 
     def times(self, values: Reals, right: Reals, axis: int) -> Reals:
