@@ -1,6 +1,7 @@
 """kernel="auto": weights by marginal likelihood, then rounds of self-measuring while held-out error falls."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,17 +11,16 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast.threads import cores
 from convexmtl.gp.cold import terms_for_all_levels
 from convexmtl.gp.evidence import maximise_evidence
-from convexmtl.gp.features import Blocks, describe_levels, side_blocks
+from convexmtl.gp.features import PATTERN_BLOCKS, Blocks, describe_levels, side_blocks
 from convexmtl.gp.observations import Observations
-from convexmtl.gp.rounds import N_GAINS, Fit, Gains, Round, gauss_newton_step
+from convexmtl.gp.rounds import Fit, Gains, Round
 from convexmtl.gp.tuned import Tuned, predictive_variance
 from convexmtl.progress import report, track
 
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
+MIN_PRUNED = 20_000  # observations; fewer cannot tell whether the pattern helps, and are quick in any case
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
-_LARGE = 200_000  # observations past which each round after the first takes one step
-_MAX_GAIN = 8.0
 
 
 @dataclass(frozen=True)
@@ -39,26 +39,39 @@ class Trial:
     def loss(self) -> float:
         return float(np.mean(self.errors**2))
 
+    def without(self, blocks: Sequence[str], axis: int) -> "Trial":
+        return replace(
+            self, fits=[Fit(fit.data, fit.mixture.without(blocks, axis), fit.x) for fit in self.fits]
+        )
+
     def improves_on(self, other: "Trial") -> bool:
         """By enough to be worth more work: a thousandth of the loss, and 0.0001 of the variance of y."""
         return other.loss - self.loss > max(1e-3 * self.loss, 1e-4)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What validation decides for the final fit."""
+
+    patterned: Sequence[int] = (0, 1)  # the axes that get features of who was observed with whom
+    rounds: Sequence[Gains] = ()  # those worth making
+    losses: Sequence[float] = ()  # of every round tried, from round 0
+    scale: float = 1.0  # of the covariance, so that its variances match the held-out loss
 
 
 @cores()
 def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generator) -> Tuned:
     seed = int(rng.integers(2**32))
     blocks = [side_blocks(side, shares) for side, shares in zip(sides, data.shares, strict=True)]
-    schedule: list[Gains] = []
-    history: list[float] = []
-    scale = 1.0
-    if len(data) >= MIN_VALIDATED and data.y.any():
-        schedule, history, scale = _validate(data, blocks, seed, rng)
+    plan = _validate(data, blocks, seed, rng) if len(data) >= MIN_VALIDATED and data.y.any() else Plan()
 
-    fit = _first_fit(data, blocks, seed, "final weights")
+    fit = _first_fit(data, blocks, plan.patterned, seed, "final weights")
     first = fit.mixture
-    for gains in track(schedule, "final rounds", len(schedule)):
+    for gains in track(plan.rounds, "final rounds", len(plan.rounds)):
         fit = Round(first, fit).fit(gains, fit.x)
-    mixture = replace(fit.mixture, weights=scale * fit.mixture.weights, noise=scale * fit.mixture.noise)
+    mixture = replace(
+        fit.mixture, weights=plan.scale * fit.mixture.weights, noise=plan.scale * fit.mixture.noise
+    )
     row_names, col_names = mixture.names
     variances = [
         (row_names[a], col_names[b], float(each))
@@ -66,56 +79,63 @@ def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generato
         if each
     ]
     terms = terms_for_all_levels(mixture, data, fit.surface)
-    return Tuned(terms, mixture.noise, variances, history, len(schedule), {}, fit.x[0])
+    return Tuned(
+        terms, mixture.noise, variances, np.sqrt(plan.losses).tolist(), len(plan.rounds), {}, fit.x[0]
+    )
 
 
-def _first_fit(data: Observations, blocks: list[Blocks], seed: int, stage: str) -> Fit:
-    rows, cols = describe_levels(data, blocks)
+def _first_fit(
+    data: Observations, blocks: list[Blocks], patterned: Sequence[int], seed: int, stage: str
+) -> Fit:
+    rows, cols = describe_levels(data, blocks, patterned)
     return Fit(data, maximise_evidence(data, rows, cols, seed, stage))
 
 
-def _validate(
-    data: Observations, blocks: list[Blocks], seed: int, rng: np.random.Generator
-) -> tuple[list[Gains], list[float], float]:
-    """The gains of each round worth making, every round's error, and the scale that fits variances to it."""
+def _validate(data: Observations, blocks: list[Blocks], seed: int, rng: np.random.Generator) -> Plan:
     share = min(0.1, 20_000 / len(data))
     splits = data.splits(share, min(3, math.ceil(2_000 / (share * len(data)))), rng)
-    fits = [_first_fit(split.train, blocks, seed, "validation weights") for split in splits]
-    firsts = [fit.mixture for fit in fits]
-    best = Trial(Gains(np.zeros(N_GAINS), 1.0), fits, [split.test for split in splits])
-    schedule, losses = [], [best.loss]
+    fits = [_first_fit(split.train, blocks, (0, 1), seed, "validation weights") for split in splits]
+    first, patterned = Trial(Gains(), fits, [split.test for split in splits]), [0, 1]
+    # The pattern makes most of the features, and says nothing if entries were observed at random.
+    for axis in (0, 1) if len(data) >= MIN_PRUNED else ():
+        if not first.improves_on(plain := first.without(PATTERN_BLOCKS, axis)):
+            first = plain
+            patterned.remove(axis)
+    best, schedule, losses = _measure_rounds(first)
+    if not schedule:
+        return Plan(patterned, schedule, losses)
+    stated = [predictive_variance(fit.system, test) for fit, test in zip(best.fits, best.tests, strict=True)]
+    return Plan(patterned, schedule, losses, best.loss / float(np.mean(stated)))
+
+
+def _measure_rounds(first: Trial) -> tuple[Trial, list[Gains], list[float]]:
+    """The best round, the gains of each round up to it, and the loss of every round tried."""
+    best, schedule, losses = first, [], [first.loss]
     settled = False  # tuning the gains is most of a round's cost, so it ends once it stops paying
     for done in range(MAX_ROUNDS):
         report("self-measuring", done)
-        rounds = [Round(first, fit) for first, fit in zip(firsts, best.fits, strict=True)]
+        rounds = [Round(each.mixture, fit) for each, fit in zip(first.fits, best.fits, strict=True)]
         gains = replace(best.gains, noise=best.loss / losses[0])
         fits = [each.fit(gains, fit.x) for each, fit in zip(rounds, best.fits, strict=True)]
         trial = untuned = Trial(gains, fits, best.tests)
         if not settled:
-            trial = _tune_gains(rounds, untuned, 1 if done and len(data) > _LARGE else _MAX_STEPS)
+            trial = _tune_gains(rounds, untuned)
             settled = not trial.improves_on(untuned)
         losses.append(trial.loss)
         if not trial.improves_on(best):
             break
         schedule.append(trial.gains)
         best = trial
-    scale = 1.0
-    if schedule:
-        stated = [
-            predictive_variance(fit.system, test) for fit, test in zip(best.fits, best.tests, strict=True)
-        ]
-        scale = best.loss / float(np.mean(stated))
-    return schedule, np.sqrt(losses).tolist(), scale
+    return best, schedule, losses
 
 
-def _tune_gains(rounds: list[Round], best: Trial, n_steps: int) -> Trial:
-    for _ in range(n_steps):
+def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
+    for _ in range(_MAX_STEPS):
         slopes = [
             each.slopes(fit, best.gains, test)
             for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
         ]
-        logs = best.gains.logs + gauss_newton_step(np.hstack(slopes), best.errors)
-        gains = replace(best.gains, logs=np.minimum(logs, np.log(_MAX_GAIN)))
+        gains = best.gains.stepped(np.hstack(slopes), best.errors)
         fits = [
             each.fit(gains, fit.x, fit.system.subspace) for each, fit in zip(rounds, best.fits, strict=True)
         ]

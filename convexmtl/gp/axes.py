@@ -43,7 +43,8 @@ class Axis:
         places = self.positions[self.levels.codes(side.index)]
         aligned = side.set_axis(places).reindex(range(len(self.levels)))
         encoder = FeatureEncoder.fit(aligned)
-        matrix = np.pad(encoder.transform(aligned), ((0, 1), (0, 0)))
+        # Rounded, so that the last bits which a column's units leave cannot steer a choice.
+        matrix = np.pad(encoder.transform(aligned).round(10), ((0, 1), (0, 0)))
         # Columns are ordered by content, so that neither their order nor a category's spelling matters.
         fingerprints = np.random.default_rng(0).standard_normal(len(matrix)) @ matrix
         return matrix[:, np.argsort(fingerprints)], encoder.kinds

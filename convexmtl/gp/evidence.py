@@ -21,7 +21,7 @@ from convexmtl.progress import track
 
 STEPS = 12
 MIN_NOISE = 1e-3  # of the variance of y; less would only make the solves slower
-_TOL = 0.03
+_TOL = 0.03  # the residual of a solve, in deviations of the noise
 
 
 def maximise_evidence(data: Observations, rows: Features, cols: Features, seed: int, stage: str) -> Mixture:
@@ -33,7 +33,7 @@ def maximise_evidence(data: Observations, rows: Features, cols: Features, seed: 
         # The same seeds at every step, so that the last solutions are a close start.
         draws = [system.covariance.draw_observed(np.random.default_rng([seed, k])) for k in range(n_draws)]
         targets = np.array([data.y / np.sqrt(mixture.noise), *draws])
-        x = system.estimate(targets, _TOL / max(1.0, float(np.std(draws))), x)
+        x = system.estimate(targets, _TOL, x)
         subspace = system.subspace
         shown, *drawn = (_energies(mixture, data, each) for each in x)
         noise_ratio = float(x[0] @ x[0] / np.vecdot(x[1:], x[1:]).mean())

@@ -1,6 +1,6 @@
 """What is known of each level apart from the targets, as named blocks of features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +16,7 @@ from convexmtl.gp.observations import Observations
 from convexmtl.gp.spectra import kernel_features, leading_svd, principal_components
 
 SIDE_BLOCKS = ("side", "smooth side")
+PATTERN_BLOCKS = ("pattern", "profile")
 SIDE_RANK = 40
 SMOOTH_RANK = 24
 PATTERN_RANK = 54
@@ -61,6 +62,13 @@ class Features:
             self.shares,
         )
 
+    def only(self, kept: Ints) -> "Features":
+        """The blocks at these ascending positions."""
+        columns = np.isin(self.blocks, kept)
+        kernel = LowRank(self.kernel.factor[:, columns], self.kernel.weights[columns])
+        names = tuple(self.names[block] for block in kept)
+        return Features(names, np.searchsorted(kept, self.blocks[columns]), kernel, self.shares)
+
     @cached_property
     def members(self) -> Floats:
         """(features, blocks): whether the feature is in the block."""
@@ -86,20 +94,27 @@ def side_blocks(side: Floats | None, shares: Floats) -> Blocks:
     }
 
 
-def describe_levels(data: Observations, sides: list[Blocks]) -> list[Features]:
-    """Each axis's side blocks, with how often and with whom each level was observed."""
+def describe_levels(data: Observations, sides: list[Blocks], patterned: Sequence[int]) -> list[Features]:
+    """Each axis's side blocks, with how often each level was observed and, on the `patterned` axes, with whom."""
+    patterns = _embed_pattern(data) if patterned else []
     features = []
-    for side, shares, pattern in zip(sides, data.shares, _embed_pattern(data), strict=True):
-        count = np.log1p(len(data) * shares)[:, None]
-        blocks = side | {"count": _impute(count, side, shares), "pattern": _impute(pattern, side, shares)}
-        traits = [
-            weight * _standardised(blocks[name][:, :width], shares)
-            for name, width, weight in (("side", None, 0.7), ("count", None, 0.5), ("pattern", 16, 1.0))
-            if name in blocks
-        ]
-        blocks["profile"] = kernel_features(np.hstack(traits), shares, PROFILE_RANK)
+    for axis, (side, shares) in enumerate(zip(sides, data.shares, strict=True)):
+        blocks = side | {"count": _impute(np.log1p(len(data) * shares)[:, None], side, shares)}
+        if axis in patterned:
+            blocks["pattern"] = _impute(patterns[axis], side, shares)
+            blocks["profile"] = _profile(blocks, shares)
         features.append(Features.of(blocks, shares))
     return features
+
+
+def _profile(blocks: Blocks, shares: Floats) -> Floats:
+    """A smooth function of the side table, the count and the leading part of the pattern together."""
+    traits = [
+        weight * _standardised(blocks[name][:, :width], shares)
+        for name, width, weight in (("side", None, 0.7), ("count", None, 0.5), ("pattern", 16, 1.0))
+        if name in blocks
+    ]
+    return kernel_features(np.hstack(traits), shares, PROFILE_RANK)
 
 
 def _embed_pattern(data: Observations) -> list[Floats]:

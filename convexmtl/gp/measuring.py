@@ -14,6 +14,7 @@ from convexmtl.gp.observations import Observations
 from convexmtl.gp.spectra import leading_svd
 
 RANK = 31
+_FAINT = 3e-4  # the least variance of a factor, as a share of the mean squared residual
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def measure(data: Observations, fitted: Surfaces, residuals: Floats) -> Measurem
 
     row_roots, col_roots = (np.sqrt(shares)[:, None] for shares in data.shares)
     u, s, v = leading_svd(aslinearoperator(row_roots * left) @ aslinearoperator(col_roots * right).T, RANK, 2)
+    strong = s**2 > _FAINT * np.mean(residuals**2)
+    u, s, v = u[:, strong], s[strong], v[:, strong]
     row_factors, col_factors = left @ (right.T @ (col_roots * v)), right @ (left.T @ (row_roots * u))
     return Measurement(
         (

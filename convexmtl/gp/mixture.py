@@ -1,5 +1,6 @@
 """The default covariance: Σ_ab weights[a, b] A_a ⊗ B_b, over the blocks of each axis and its identity."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,15 @@ class Mixture:
     @property
     def names(self) -> list[list[str]]:
         return [[*features.names, "identity"] for features in (self.rows, self.cols)]
+
+    def without(self, blocks: Sequence[str], axis: int) -> "Mixture":
+        """Less these blocks of one axis. The biases that they explained go to that axis's identity."""
+        features, dropped = [self.rows, self.cols], np.isin(self.names[axis], blocks)
+        features[axis] = features[axis].only(np.flatnonzero(~dropped[:-1]))
+        weights = self.weights.swapaxes(0, axis)[~dropped]
+        explained = self.variances().swapaxes(0, axis)[dropped, 0].sum()
+        weights[-1, 0] += explained / features[1 - axis].kernel.weights[0]  # the constant's relevance
+        return Mixture(features[0], features[1], weights.swapaxes(0, axis), self.noise)
 
     def system(self, data: Observations, subspace: Subspace | None = None) -> System:
         return System(data.entries, self.terms(), self.noise, subspace)

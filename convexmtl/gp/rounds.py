@@ -4,7 +4,7 @@ Features measured from y fit y too well, so the marginal likelihood cannot weigh
 few *gains*, found by Gauss-Newton steps on the held-out error.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,8 +19,9 @@ from convexmtl.gp.measuring import measure
 from convexmtl.gp.mixture import Mixture
 from convexmtl.gp.observations import Observations
 
-TOL = 0.01
+TOL = 0.01  # the residual of a solve, in deviations of the noise
 N_GAINS = 9
+_MAX_GAIN = 8.0
 # Among a mixture's weights: features with features, a slope per row, and a slope per column.
 _INTERACTIONS: list[tuple[int | slice, int | slice]] = [np.s_[1:-1, 1:-1], np.s_[-1, 1:-1], np.s_[1:-1, -1]]
 
@@ -29,8 +30,13 @@ _INTERACTIONS: list[tuple[int | slice, int | slice]] = [np.s_[1:-1, 1:-1], np.s_
 class Gains:
     """Multiples of `Round.parts`, as logarithms, and a multiple of the first model's noise."""
 
-    logs: Floats
-    noise: float
+    logs: Floats = field(default_factory=lambda: np.zeros(N_GAINS))
+    noise: float = 1.0
+
+    def stepped(self, slopes: Floats, errors: Floats) -> "Gains":
+        """After the step of `logs` that best removes the errors, under a standard normal prior on it."""
+        step = np.linalg.solve(slopes @ slopes.T + np.mean(errors**2) * np.eye(N_GAINS), slopes @ errors)
+        return replace(self, logs=np.minimum(self.logs + step.clip(-1.5, 1.5), np.log(_MAX_GAIN)))
 
 
 class Fit:
@@ -45,7 +51,7 @@ class Fit:
     ) -> None:
         self.data, self.mixture = data, mixture
         self.system = mixture.system(data, subspace)
-        self.x = self.system.estimate(data.y[None], TOL * min(1, np.sqrt(mixture.noise)), start)  # y − f
+        self.x = self.system.estimate(data.y[None], TOL * np.sqrt(mixture.noise), start)  # y − f
 
     @cached_property
     def surface(self) -> Surfaces:
@@ -104,12 +110,6 @@ class Round:
             surface = Covariance(entries, terms, fit.mixture.noise, dtype).surfaces(fit.x)
             direct[g] = surface.at(test.rows, test.cols)[0]
             surface.add_observed(pushed[g : g + 1])
-        for g, x in enumerate(fit.system.estimate(pushed, 5 * TOL * min(1, np.sqrt(fit.mixture.noise)))):
+        for g, x in enumerate(fit.system.estimate(pushed, TOL * np.sqrt(fit.mixture.noise))):
             direct[g] -= fit.system.covariance.surfaces(x[None]).at(test.rows, test.cols)[0]
         return direct
-
-
-def gauss_newton_step(slopes: Floats, errors: Floats) -> Floats:
-    """The change of log gains that best removes the errors, under a standard normal prior on it."""
-    ridge = np.mean(errors**2) * np.eye(len(slopes))
-    return np.asarray(np.linalg.solve(slopes @ slopes.T + ridge, slopes @ errors).clip(-1.5, 1.5))

@@ -1,5 +1,6 @@
 """(K / noise + I) x = b: quickly, or with a residual that is checked in float64."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +51,7 @@ class System:
         self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
         workspace = check_workspace(terms, entries.shape)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
-        self._effort = max(effort * entries.cost * workspace / max(entries.shape), 1e10 if thorough else 2e7)
+        self._effort = max(effort * entries.cost * workspace / max(entries.shape), 1e10 if thorough else 0)
         self.subspace = subspace
 
     @cached_property
@@ -65,10 +66,10 @@ class System:
         """The covariance in float64."""
         return Covariance(self.entries, self.terms, self.noise, np.float64)
 
-    def estimate(self, rhs: Reals, tol: float, start: Reals | None = None) -> Floats:
-        """x to a loose relative residual `tol`, unchecked and with few iterations: enough to tune by."""
+    def estimate(self, rhs: Reals, error: float, start: Reals | None = None) -> Floats:
+        """x to a residual of root mean square `error`, unchecked and with few iterations: enough to tune by."""
         residual = rhs if start is None else rhs - self.covariance.system_times(start)
-        step, _ = self._iterate(residual, tol * _norms(rhs), _PATIENCE // 3)
+        step, _ = self._iterate(residual, np.full(len(rhs), error * math.sqrt(rhs.shape[1])), _PATIENCE // 3)
         return step if start is None else start + step
 
     def solve(self, rhs: Floats, tol: float, start: Floats | None = None, max_iter: int = MAX_ITER) -> Solved:

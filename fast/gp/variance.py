@@ -18,6 +18,8 @@ from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky, covariances
 from convexmtl.fast.gp.system import System
 from convexmtl.fast.threads import MAX_THREADS, each
 
+_RESIDUAL = 0.03  # of a draw's solve, in deviations of the noise: it moves a variance far less than sampling
+
 
 class ExactVariance:
     """By a Cholesky factor for few observations, and otherwise by one solve for each distinct entry."""
@@ -91,9 +93,8 @@ class SampledVariance:
         def solve(seeds: range) -> None:
             draws = [system.covariance.draw_observed(np.random.default_rng(seed)) for seed in seeds]
             y = np.array(draws, dtype=np.float64)
-            # A residual of 3 % of the noise moves a variance far less than sampling does.
-            tol = 0.03 / float(np.sqrt(np.mean(y**2)))
-            solutions[seeds] = system.estimate(y, tol) if self._rough else _solve(system, y, tol)
+            tol = _RESIDUAL / float(np.sqrt(np.mean(y**2)))
+            solutions[seeds] = system.estimate(y, _RESIDUAL) if self._rough else _solve(system, y, tol)
 
         each(solve, self._groups(math.ceil(self._samples / system.batch_size)))
         return solutions

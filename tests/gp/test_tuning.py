@@ -63,9 +63,9 @@ def test_learned_weights_are_as_likely_as_the_true_ones():
 def test_the_slopes_of_a_round_are_its_finite_differences(monkeypatch):
     monkeypatch.setattr(rounds, "TOL", 1e-6)
     split = low_rank((30, 25), 500, rank=2, noise=0.3).splits(0.2, 1, np.random.default_rng(0))[0]
-    first = maximise_evidence(split.train, *describe_levels(split.train, [{}, {}]), seed=0, stage="")
+    first = maximise_evidence(split.train, *describe_levels(split.train, [{}, {}], (0, 1)), seed=0, stage="")
     this = rounds.Round(first, rounds.Fit(split.train, first))
-    gains = rounds.Gains(np.zeros(rounds.N_GAINS), 1.0)
+    gains = rounds.Gains()
     fit = this.fit(gains, None)
     for slope, step in zip(this.slopes(fit, gains, split.test), 0.05 * np.eye(rounds.N_GAINS), strict=True):
         down, up = (this.fit(replace(gains, logs=logs), fit.x).errors(split.test) for logs in (-step, step))
@@ -116,3 +116,26 @@ def test_kernel_features_reproduce_the_centred_kernel():
     features = centring @ kernel_features(points, np.full(40, 1 / 40), rank=40)
     expected = centring @ np.exp(-distances / np.sqrt(np.mean(distances**2))) @ centring
     assert_allclose(features @ features.T, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("informative", [False, True])
+def test_the_pattern_is_kept_only_where_it_predicts(informative, monkeypatch):
+    """Odd and even rows favour different columns. Their slopes differ too, or else slopes are at random."""
+    monkeypatch.setattr(auto, "MIN_PRUNED", 0)
+    rng = np.random.default_rng(0)
+    odd = np.arange(400) % 2
+    X = np.argwhere(rng.random((400, 20)) < np.where(odd[:, None] == np.arange(20) // 10, 0.5, 0.1))
+    slopes = 2 * (odd if informative else rng.permutation(odd)) - 1
+    y = slopes[X[:, 0]] * rng.normal(size=20)[X[:, 1]] + 0.5 * rng.normal(size=len(X))
+    assert ("pattern" in MultitaskGP().fit(X, y).terms_["row kernel"].tolist()) == informative
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_dropping_a_block_keeps_the_other_terms_and_the_variance_of_biases(axis):
+    data = low_rank((20, 15), 150, rank=1, noise=0.3)
+    full = maximise_evidence(data, *describe_levels(data, [{}, {}], (0, 1)), seed=0, stage="")
+    less = full.without(["pattern"], axis)
+    assert less.names[axis] == ["constant", "count", "profile", "identity"]
+    expected = full.variances().swapaxes(0, axis)
+    expected[-1, 0] += expected[2, 0]
+    assert_allclose(less.variances().swapaxes(0, axis), np.delete(expected, 2, axis=0))
