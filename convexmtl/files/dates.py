@@ -9,7 +9,10 @@ from convexmtl.files.numerals import matches
 _ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9][0-9:.+Z-]*)?"
 _GAP = r"[-/., ]+"
 _DAY = _GAP.join([r"(?:[0-9]{1,4}|[A-Za-z]{3,9})"] * 3)
-_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?: ?[AaPp][Mm])?"
+_CLOCK = (
+    r"(?P<hour>[0-2]?[0-9]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
+    r" ?(?:(?P<half>[AaPp])[Mm])?"
+)
 _LAYOUTS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 # With two digits for the year, 1.10.12 and 10-11-12 are as likely to be codes.
 _SHORT_DAY = r"[0-9]{1,2}(?:/[0-9]{1,2}/|[- ][A-Za-z]{3}[- ])[0-9]{2}|[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
@@ -31,13 +34,15 @@ def date_readings(text: pd.Series) -> list[Floats]:
 
 
 def _by_layout(text: pd.Series, day: str, layouts: tuple[str, ...]) -> list[Floats]:
-    pattern = f"({day})(?:,? ({_CLOCK}))?"
+    pattern = f"(?P<day>{day})(?:,? {_CLOCK})?"
     if not matches(text, pattern).any():
         return []
     parts = text.str.extract(f"^{pattern}$")
-    days, time = parts[0].str.replace(_GAP, " ", regex=True), "1970-01-01 " + parts[1].fillna("0:00")
-    past_midnight = _seconds(time, "mixed")
-    return [_seconds(days, layout) + past_midnight for layout in layouts]
+    hour, minute, second = parts[["hour", "minute", "second"]].fillna("0").to_numpy(np.float64).T
+    half = parts["half"].fillna("").str.lower().to_numpy(str)
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
+    days = parts["day"].str.replace(_GAP, " ", regex=True)
+    return [_seconds(days, layout) + 3600 * hour + 60 * minute + second for layout in layouts]
 
 
 def _seconds(cells: pd.Series, layout: str) -> Floats:

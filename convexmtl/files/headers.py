@@ -10,7 +10,7 @@ import pandas as pd
 from convexmtl.columns.names import listed
 from convexmtl.files.cells import as_text
 from convexmtl.files.formats import MORE_NAMES, TableFormat
-from convexmtl.files.numerals import plain_pattern
+from convexmtl.files.numerals import plain_pattern, read_numbers
 from convexmtl.files.tables import Table
 
 
@@ -84,9 +84,14 @@ def _is_data(header: tuple[str, ...], first_column: pd.Series, format: TableForm
     if not all(re.fullmatch(plain_pattern(format.decimal), cell) for cell in cells):
         return False
     if not header[0].strip() and len(cells) == len(header) - 1:
-        labels = as_text(first_column).fillna("").str.strip()
-        return bool(labels.str.fullmatch(f"(?:|[-+]?[0-9]*[{format.point}][0-9]*[1-9][0-9]*)").any())
+        return not _labels_rows(as_text(first_column).fillna("").str.strip(), format)
     return not all(map(str.isdecimal, cells)) or len(set(np.diff([float(cell) for cell in cells])) - {1}) > 0
+
+
+def _labels_rows(cells: pd.Series, format: TableFormat) -> bool:
+    """Labels leave no holes, and are fractions only along a rising axis."""
+    values = read_numbers(cells, format)
+    return bool(cells.ne("").all() and ((np.diff(values) > 0).all() or not (values > np.floor(values)).any()))
 
 
 def _given_names(

@@ -18,6 +18,7 @@ _GROUPING = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]", None: f"[{_GAPS}]"}  # of t
 _SIGNS = "$€£¥%"
 
 _UNIT = f"[{_GAPS}]?[{_SIGNS}°]| [A-Za-z°µ/]{{1,3}}"
+# Cells such as "12 kg", "<5" and "(3)" are not read, but show that their column is one of numbers.
 MEANT_AS_NUMBER = f"[-+−<>~(]?[{_SIGNS}]? ?-?[0-9]+(?:[.,{_GAPS}][0-9]+)*[-)]?(?:{_UNIT})?"
 
 
@@ -27,7 +28,7 @@ def matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
 
 def plain_pattern(decimal: str | None) -> str:
     mark = f"[{decimal or '.'}]"
-    return rf"[-+−]?(?:[0-9]+{mark}?[0-9]*|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+    return rf"[-+−]?(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -50,9 +51,8 @@ def read_numbers(text: pd.Series, format: TableFormat) -> Floats:
     if (matches(text, plain_pattern(decimal)) < text.notna()).any():
         if sign := common_sign(text):
             text = _without_sign(text, sign)
-        text = text.where(matches(text, _number_pattern(decimal))).str.replace(
-            _GROUPING[decimal], "", regex=True
-        )
+        text = text.where(matches(text, _number_pattern(decimal)))
+        text = text.str.replace(_GROUPING[decimal], "", regex=True)
     if decimal is None and format.sep == ";":  # in such a file, 1.234 is as likely to mean 1234
         text = text.mask(matches(text, r"[-+−]?[1-9][0-9]{0,2}\.[0-9]{3}"))
     values = text.str.replace(",", ".").str.replace("−", "-").astype(float)

@@ -95,7 +95,7 @@ def test_tables_as_people_save_them(read, content, options):
         (CLEAN.replace(",", ":"), "--sep"),
         (CLEAN.partition("\n")[2], "--names"),
         ("1,1,5\n1,2,3\n", "row 1 holds numbers, not column names.*--names"),
-        (",3.5,2\n1.2,,2\n", "row 1 holds numbers, not column names.*--names"),
+        (",3.5,2\n1.2,,2\n1.1,3,2\n", "row 1 holds numbers, not column names.*--names"),
         (",3,2\n1,,2\n,4,1\n", "row 1 holds numbers, not column names.*--names"),
         ("shop,unit_price,sold\n", "a header but no rows"),
         ("", "is empty"),
@@ -149,6 +149,11 @@ def test_any_amounts_as_a_spreadsheet_shows_them(read, cents, style):
     column = read("".join(f"{cell};a\n" for cell in ["x", *cells])).column("x")
     assert column.is_quantity()
     assert column.quantities().tolist() == [each / 100 for each in cents]
+
+
+@pytest.mark.parametrize("labels", ["b a", "7 3", "0.1 0.2"])
+def test_numbers_are_a_header_beside_row_labels(read, labels):
+    assert read(",0.5,1.5\n{},1,2\n{},,3\n".format(*labels.split())).names == ["column1", "0.5", "1.5"]
 
 
 def test_names_must_cover_the_columns(read):
