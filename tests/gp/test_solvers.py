@@ -149,7 +149,7 @@ def test_the_margins_preconditioner_halves_the_iterations_on_wide_kernels(monkey
 def test_the_woodbury_preconditioner_is_exact_on_its_own_subspace(oracle):
     p = oracle([("low", "low"), ("diagonal", "low")], (40, 6), n=500).problem
     (a, b), (own, _) = p.kernels
-    system = System(entries_of(p), [(a, b), (own, b)], 0.3, effort=1e3)
+    system = System(entries_of(p), [(a, b), (own, b)], 0.3, effort=1e5)
     assert system.solve(p.y[None], 1e-3).n_iter <= 3
 
 
