@@ -1,5 +1,6 @@
 """Each loss ℓ(z, y), with what the solvers ask of it. θ stands for −ℓ′(z), or a subgradient of it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,14 @@ class Loss(ABC):
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         """θ at the z that minimises ℓ(z) + (z − s)² / (2 step), which is s + step θ. `guess` is a nearby z."""
 
+    @abstractmethod
+    def mean_curvature(self, deviation: float) -> float:
+        """E[ℓ″] where y − E[y] has this deviation: normal, or for labels ±1 of variance 4p(1 − p)."""
+
+    @property
+    def kinked(self) -> bool:
+        return self.curvature == np.inf
+
     def perfect(self) -> Floats:
         """A z at which the loss is 0, to rounding."""
         return self.y
@@ -53,6 +62,9 @@ class Squared(Loss):
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         return (self.y - s) / (1 + step)
 
+    def mean_curvature(self, deviation: float) -> float:
+        return 1.0
+
 
 class Huber(Squared):
     quadratic = False
@@ -70,6 +82,9 @@ class Huber(Squared):
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         return super().prox(s, step, guess).clip(-self.delta, self.delta)
 
+    def mean_curvature(self, deviation: float) -> float:
+        return math.erf(self.delta / deviation / math.sqrt(2))
+
 
 class Absolute(Loss):
     curvature = np.inf
@@ -86,6 +101,9 @@ class Absolute(Loss):
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         return ((self.y - s) / step).clip(-1, 1)
 
+    def mean_curvature(self, deviation: float) -> float:
+        return math.sqrt(2 / math.pi) / deviation
+
 
 class Hinge(Absolute):
     def value(self, z: Floats) -> Floats:
@@ -96,6 +114,9 @@ class Hinge(Absolute):
 
     def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
         return np.asarray(self.y * ((1 - self.y * s) / step).clip(0, 1))
+
+    def mean_curvature(self, deviation: float) -> float:
+        return deviation**2 / 2  # as hinge(z) ≈ logistic(2z) / 2
 
 
 class Logistic(Loss):
@@ -127,6 +148,9 @@ class Logistic(Loss):
                 break
             margin += change
         return np.asarray(self.y * p * (1 - (1 - p) * change))
+
+    def mean_curvature(self, deviation: float) -> float:
+        return deviation**2 / 4
 
     def perfect(self) -> Floats:
         return 40 * self.y

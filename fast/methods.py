@@ -46,9 +46,11 @@ def plan(problem: Problem, norm: Norm, method: str) -> list[tuple[str, int]]:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     size = math.prod(problem.shape)
-    smooth = losses.implement(problem.loss, problem.y).curvature < math.inf
+    smooth = not losses.implement(problem.loss, problem.y).kinked
     factorable = smooth and isinstance(norm, Latent)
-    needs = "the norm latent, scaled_latent or mode:K, and the squared, Huber or logistic loss"
+    needs = (
+        "the norm latent, scaled_latent or mode:K, and a smooth loss such as the squared, Huber or logistic"
+    )
     if method == "factored" and not factorable:
         raise ValueError(f"the factored method needs {needs}")
     if size > MAX_DENSE_ENTRIES and (method == "admm" or not factorable):

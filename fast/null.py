@@ -54,7 +54,7 @@ class Null:
     def refined(self, limits: Limits) -> "Null":
         proof = self.proof(Ball(0.0))
         drive(self.steps(), proof, limits)
-        theta = proof.bound.theta if self.rows.loss.curvature == np.inf else None
+        theta = proof.bound.theta if self.rows.loss.kinked else None
         return Null(self.rows, at_zero(self.rows, proof.point.beta, theta), proof.objective)
 
 
@@ -79,7 +79,7 @@ def _fit(rows: Rows) -> Null:
         return null
     # θ has half the digits of the gap, so a smooth loss goes as far as rounding in a sum over the rows allows.
     rounding = 1e-15 * max(len(start.z), 100) ** 0.5
-    return null.refined(Limits(_KINKED_TOL if rows.loss.curvature == np.inf else rounding, _MAX_ITER))
+    return null.refined(Limits(_KINKED_TOL if rows.loss.kinked else rounding, _MAX_ITER))
 
 
 def _point(rows: Rows, beta: Floats) -> Point:

@@ -19,7 +19,7 @@ _DIRECT_WORK = 4_000  # operations that a direct solve may cost, for each one in
 _DIRECT_ENTRIES = 50_000_000
 _LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
 _MOST_ROWS, _ROWS_CONDITION = 6_000, 1e7  # for working with a rows × rows matrix
-_CG_REDUCTION, _CG_STEPS = 1e-3, 1000  # each call refines the last
+_CG_REDUCTION, _CG_STEPS = 1e-2, 1000  # each call refines the last
 _DAMPING = 1e-14  # keeps the border definite where a ridge is lost in rounding
 
 

@@ -37,7 +37,7 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     if not sparse:
         methods.plan(problem, norm, "admm")
     null = null_of(problem)
-    kinked = null.rows.loss.curvature == np.inf
+    kinked = null.rows.loss.kinked
     if kinked and null.objective and null.rows.effects.size:
         null = null.refined(_KINK_LIMITS)
     rows, start = null.rows, null.start

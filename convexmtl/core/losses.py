@@ -10,6 +10,9 @@ from convexmtl.core.arrays import as_positive
 class Loss:
     name: ClassVar[str]
     binary: ClassVar[bool] = False  # whether y must be ±1
+    robust: ClassVar[bool] = (
+        False  # whether it grows only linearly with a residual, so that outliers lose their pull
+    )
 
 
 class Squared(Loss):
@@ -22,6 +25,7 @@ class Absolute(Loss):
     """|z − y|"""
 
     name = "absolute"
+    robust = True
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Huber(Loss):
     """(z − y)² / 2 within `delta` of y, and delta (|z − y| − delta / 2) beyond."""
 
     name = "huber"
+    robust = True
     delta: float = 1.0
 
     def __post_init__(self) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 
 import numpy as np
 import pandas as pd
@@ -34,7 +33,8 @@ MAX_STEPS = 27  # down to 1e-4 of alpha_max
 ZERO = Constraint(0.0)
 THREADED_CELLS = 50_000  # of x; on fewer, threads would only queue for the interpreter
 
-Run = Callable[[list[Callable[[], Score]]], list[Score]]
+Job = tuple[Fold, Norm, Form, Solution | None]
+Run = Callable[[list[Job]], list[Score]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def choose(
     paths = [Path(one, *_grid(whole, one.norm, form), shares, tolerances, cold) for one in candidates]
     with _workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
-            scores = run([partial(fold.score, candidates[0].norm, ZERO, None) for fold in folds])
+            scores = run([(fold, candidates[0].norm, ZERO, None) for fold in folds])
             for path in paths:
                 path.record(scores)
                 if all(score.solution.objective <= tolerances.exact for score in scores):
@@ -96,7 +96,7 @@ def _advance(paths: list[Path], folds: list[Fold], run: Run) -> None:
     found: dict[tuple[Path, int], Score] = {}
     for latent in (True, False):
         jobs = {
-            (path, k): partial(fold.score, path.candidate.norm, path.next_form, path.latest[k])
+            (path, k): (fold, path.candidate.norm, path.next_form, path.latest[k])
             for path in paths
             for k, fold in enumerate(folds)
             if isinstance(path.candidate.norm, Latent) == latent and (path, k) not in found
@@ -129,12 +129,12 @@ def _workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
     """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
     if n_jobs is not None or effective_n_jobs(None) > 1:
         with cores(), Parallel(n_jobs, prefer="threads") as parallel:
-            yield lambda jobs: parallel(delayed(job)() for job in jobs)
+            yield lambda jobs: parallel(delayed(Fold.score)(*job) for job in jobs)
     elif len(whole.y) * math.prod(whole.shape[: whole.first_task_mode]) >= THREADED_CELLS:
-        yield partial(each, call)
+        yield partial(each, lambda job: Fold.score(*job))
     else:
         with cores():
-            yield lambda jobs: [job() for job in jobs]
+            yield lambda jobs: [Fold.score(*job) for job in jobs]
 
 
 def _usable(whole: Problem, rows: Rows, split: Split) -> bool:

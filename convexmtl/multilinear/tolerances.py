@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from convexmtl.core.losses import Absolute, Hinge, Loss
+from convexmtl.core.losses import Loss
+from convexmtl.fast.losses import implement
 from convexmtl.multilinear.folds import enough_held_out
 from convexmtl.multilinear.rows import Rows
-from convexmtl.multilinear.units import is_robust, pulled_in
+from convexmtl.multilinear.units import pulled_in
 
 FAR = 10.0  # robust deviations, past which a target may be an outlier
 LEAST_GAP = 1e-12
@@ -27,7 +28,7 @@ class Tolerances:
     def of(cls, rows: Rows, loss: Loss, n_held_out: float) -> Self:
         """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave."""
         inlying, share = rows.y, 1.0
-        if is_robust(loss):
+        if loss.robust:
             inlying = pulled_in(rows.y, rows.weights, FAR)
             centre = np.average(inlying, weights=rows.weights)
             kept, whole = (float(rows.weights @ np.abs(y - centre)) for y in (inlying, rows.y))
@@ -37,7 +38,7 @@ class Tolerances:
         fineness = share * float(np.clip(10 * len(rows) / rows.counts.sum(), 1e-3, 1))
         # On many rows the curve is smooth, and each needless step is dear.
         many = round(n_held_out) >= enough_held_out(rows.x.shape[1])
-        kinked = isinstance(loss, Absolute | Hinge)  # their gap closes slowly
+        kinked = implement(loss, rows.y).kinked  # then the gap closes slowly
         return cls(
             final_gap=max((1e-3 if kinked else 1e-6) * share, LEAST_GAP),
             fold_gap=max(1e-3 * fineness, LEAST_GAP),

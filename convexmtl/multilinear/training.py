@@ -18,7 +18,7 @@ from convexmtl.multilinear.groups import group_ids
 from convexmtl.multilinear.layout import Layout
 from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.settings import Settings
-from convexmtl.multilinear.units import Units, is_robust, pulled_in
+from convexmtl.multilinear.units import Units, pulled_in
 from convexmtl.multilinear.weights import as_row_counts
 
 MAX_ENCODED_ENTRIES = 1_000_000_000
@@ -97,7 +97,7 @@ def prepare(
         y = targets[:, 0] if targets.shape[1] == 1 else targets
         splits = splits_from(settings.cv, whole, y, groups, source, len(whole))
     rows = layout.rows(frame, targets[used], row_weights[source], folds)
-    if is_robust(settings.loss):
+    if settings.loss.robust:
         rows = replace(rows, y=pulled_in(rows.y, rows.weights, FARTHEST))
     return Training.of(layout, rows, splits, settings.weighting)
 
@@ -127,7 +127,7 @@ def _lay_out(
     encoder = FeatureEncoder.fit(frame.drop(columns=task_columns), entries, standardize=settings.standardize)
     units = Units.given()
     if settings.standardize and not settings.loss.binary:
-        units = Units.of(targets, weights, robust=is_robust(settings.loss))
+        units = Units.of(targets, weights, robust=settings.loss.robust)
     levels = {name: Levels.of(frame[name]) for name in task_columns}
     return Layout(tuple(frame.columns.tolist()), levels, target_names, encoder, settings.standardize, units)
 

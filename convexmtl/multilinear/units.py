@@ -9,7 +9,6 @@ from scipy.special import chdtri
 
 from convexmtl.columns.summaries import NumberSummary
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.core.losses import Absolute, Huber, Loss
 
 DIFFERENT_UNITS = 5.0  # a ratio of deviations between two columns, beyond chance
 DIFFERENT_ORIGINS = 20.0  # a distance between two columns' centres, in the largest deviation
@@ -60,10 +59,6 @@ class Units:
 
     def restore(self, z: Floats) -> Floats:
         return self.centre + self.scale * z
-
-
-def is_robust(loss: Loss) -> bool:
-    return isinstance(loss, Absolute | Huber)
 
 
 def robust_location_and_scale(values: Floats, weights: Floats) -> Spread:

@@ -5,26 +5,18 @@ squared loss.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from convexmtl.core.losses import Loss
 from convexmtl.core.problem import Effect
+from convexmtl.fast.losses import implement
 from convexmtl.multilinear.mixed.blocks import supported_blocks
 from convexmtl.multilinear.mixed.likelihood import Estimate, MixedModel
 from convexmtl.multilinear.rows import Rows
-from convexmtl.multilinear.units import is_robust, pulled_in, robust_location_and_scale
+from convexmtl.multilinear.units import pulled_in, robust_location_and_scale
 
-# E[ℓ″] for residuals of deviation σ. For labels ±1, σ² is 4 p (1 − p), and hinge(z) ≈ logistic(2z) / 2.
-_CURVATURES: dict[str, Callable[[Any, float], float]] = {
-    "squared": lambda loss, sigma: 1.0,
-    "absolute": lambda loss, sigma: math.sqrt(2 / math.pi) / sigma,
-    "huber": lambda loss, sigma: math.erf(loss.delta / sigma / math.sqrt(2)),
-    "logistic": lambda loss, sigma: sigma**2 / 4,
-    "hinge": lambda loss, sigma: sigma**2 / 2,
-}
 _LEAST_DEVIATION = 0.1  # of the residuals, as a share of the target's: an exact fit has no usable curvature
 _MOST_LOG_ODDS = 5.0  # the prior deviation of a block's part of z, however separable the classes look
 
@@ -35,9 +27,9 @@ def estimate_effects(
     """The effects, and the variance of each kind and of the noise, in the units of `rows.y`."""
     blocks = supported_blocks(rows)
     model = MixedModel(rows, blocks)
-    estimate = _without_outliers(model, rows) if is_robust(loss) else model.estimate(rows.y)
+    estimate = _without_outliers(model, rows) if loss.robust else model.estimate(rows.y)
     least = _LEAST_DEVIATION * robust_location_and_scale(rows.y, rows.weights)[1] or 1.0
-    curvature = _CURVATURES[loss.name](loss, max(math.sqrt(estimate.noise), least))
+    curvature = implement(loss, rows.y).mean_curvature(max(math.sqrt(estimate.noise), least))
     effects, variances = [], dict.fromkeys((block.name(task_names) for block in blocks), 0.0)
     ridges = estimate.ridges * curvature
     if loss.binary:
