@@ -5,9 +5,9 @@ from convexmtl.reference.api import path as path
 from convexmtl.reference.api import solve as solve
 from convexmtl.reference.certificate import Certificate as Certificate
 from convexmtl.reference.certificate import certify as certify
+from convexmtl.reference.evaluation import dual_norm as dual_norm
+from convexmtl.reference.evaluation import norm_value as norm_value
 from convexmtl.reference.formulation import Formulation as Formulation
 from convexmtl.reference.formulation import formulate as formulate
 from convexmtl.reference.gp import log_marginal_likelihood as log_marginal_likelihood
 from convexmtl.reference.gp import solve_gp as solve_gp
-from convexmtl.reference.norms import dual_norm as dual_norm
-from convexmtl.reference.norms import norm_value as norm_value

@@ -12,9 +12,10 @@ from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
 from convexmtl.reference.design import beside_design, weights_design
+from convexmtl.reference.evaluation import dual_norm
 from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.losses import implement
-from convexmtl.reference.norms import dual_expression, dual_norm
+from convexmtl.reference.norms import implement_norm
 from convexmtl.reference.solving import Solver
 
 
@@ -80,12 +81,13 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size:
         return largest
 
     # At a corner of the loss θ_i may move, as long as the intercept and the effects stay optimal.
-    check_program(problem.shape, norm, max_size, problem)
+    own = implement_norm(norm, problem.shape)
+    check_program(own, max_size, problem)
     step = cp.Variable(len(theta))
     moved, (low, high) = theta + cp.multiply(at_corner, step), loss.domain(problem.y)
-    size, _ = dual_expression(design.T @ cp.multiply(omega / largest, moved), problem.shape, norm)
+    size = own.dual_expression(design.T @ cp.multiply(omega / largest, moved))
     optimal = beside_design(null.units.problem).T @ cp.multiply(omega / omega.max(), moved - theta) == 0
-    tries = attempts("auto", problem.shape, norm, max_size)
+    tries = attempts("auto", own.cone_sides(), max_size)
     for _ in Program(cp.Minimize(size), [low <= moved, moved <= high, optimal], tries).answers():
         return largest * float(size.value)
     return largest

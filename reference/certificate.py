@@ -38,7 +38,7 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     _check(problem, solution)
     objective, violation = primal.objective(problem, solution), 0.0
     if solution.radius is not None:
-        violation = max(primal.norm_at(solution.parts, solution.norm) - solution.radius, 0.0)
+        violation = max(primal.norm_at(solution) - solution.radius, 0.0)
         if violation > PRIMAL_ROUNDING * solution.radius:
             objective = math.inf
 

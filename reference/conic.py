@@ -8,10 +8,9 @@ from typing import Any
 import cvxpy as cp
 import scs
 
-from convexmtl.core.arrays import Shape
-from convexmtl.core.norms import Norm, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.reference.limits import check_size
+from convexmtl.reference.norms import Norm
 
 MAX_SIZE = 500_000  # numbers in a program: the entries of its cones and of its data
 _CLARABEL_SHARE = 40  # entries of Clarabel's dense blocks that count as one number
@@ -29,35 +28,29 @@ def _scs(eps: float, max_iters: int) -> Attempt:
 
 def _clarabel(eps: float) -> Attempt:
     tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
-    return Attempt(
-        "CLARABEL",
-        {
-            **tolerances,
-            "accept_unknown": True,
-        },
-    )
+    return Attempt("CLARABEL", tolerances | {"accept_unknown": True})
 
 
 # SCS can stall where Clarabel needs a moment, so its first turn is short.
 _ATTEMPTS = (_scs(1e-9, 2_500), _clarabel(1e-13), _scs(1e-12, 20_000), _scs(1e-15, 100_000))
 
 
-def check_program(shape: Shape, norm: Norm, max_size: float, problem: Problem | None = None) -> None:
+def check_program(norm: Norm, max_size: float, problem: Problem | None = None) -> None:
     """Refuse a program of more than `max_size` numbers."""
-    size = math.prod(shape) + sum(side**2 for side in _cone_sides(shape, norm))
+    size = math.prod(norm.shape) + sum(side**2 for side in norm.cone_sides())
     if problem is not None:
-        size += len(problem.y) * (1 if problem.x is None else shape[0])
+        size += len(problem.y) * (1 if problem.x is None else norm.shape[0])
         size += sum(len(problem.y) * len(effect.columns or [0]) for effect in problem.effects)
-    check_size(size, max_size, counted="numbers in its conic program", instead="fast")
+    check_size(size, max_size, counted="numbers in its conic program")
 
 
-def attempts(solver: str, shape: Shape, norm: Norm, max_size: float) -> list[Attempt]:
+def attempts(solver: str, cone_sides: list[int], max_size: float) -> list[Attempt]:
     """What to try, in order. Clarabel holds a dense matrix over the entries of each cone."""
     if solver not in ("auto", "scs", "clarabel"):
         raise ValueError(f"solver must be 'auto', 'scs' or 'clarabel', not {solver!r}")
-    size = sum((side * (side + 1) // 2) ** 2 for side in _cone_sides(shape, norm)) // _CLARABEL_SHARE
+    size = sum((side * (side + 1) // 2) ** 2 for side in cone_sides) // _CLARABEL_SHARE
     if solver == "clarabel":
-        check_size(size, max_size, counted="in size for Clarabel", instead="fast")
+        check_size(size, max_size, counted="in size for Clarabel")
     elif size > max_size:
         solver = "scs"
     return [attempt for attempt in _ATTEMPTS if solver in ("auto", attempt.solver.lower())]
@@ -90,9 +83,3 @@ class Program:
             if answer.status in cp.settings.SOLUTION_PRESENT:
                 problem.unpack(answer)
                 yield attempt.solver, answer.attr["num_iters"]
-
-
-def _cone_sides(shape: Shape, norm: Norm) -> list[int]:
-    """The trace norm of an m × n matrix becomes one semidefinite cone of side m + n."""
-    modes = () if isinstance(norm, Ridge) else norm.mode_weights
-    return [shape[mode] + math.prod(shape) // shape[mode] for mode in modes]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints, Shape
-from convexmtl.core.norms import Constraint, Form, Norm, Overlapped, Ridge
+from convexmtl.core.arrays import Floats
+from convexmtl.core.norms import Constraint, Form, Norm, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual
 from convexmtl.reference.design import effect_designs, gradient
 from convexmtl.reference.losses import implement
-from convexmtl.reference.spectra import operator_norm
+from convexmtl.reference.norms import implement_norm
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def lower_bound(problem: Problem, norm: Norm, form: Form, dual: Dual) -> Bound:
     theta = np.clip(dual.rows, *loss.domain(problem.y))
     if problem.intercept:
         theta = _balanced(theta, omega)
-    size, random = dual_norm_at(*gradient(problem, theta), problem.shape, norm, dual.split)
+    size, random = implement_norm(norm, problem.shape).dual_at(*gradient(problem, theta), dual.split)
     shrink, conjugate = 1.0, 0.0
     if isinstance(form, Constraint):
         conjugate = form.radius * size
@@ -45,32 +45,6 @@ def lower_bound(problem: Problem, norm: Norm, form: Form, dual: Dual) -> Bound:
         value -= np.sum((design.T @ (omega * theta)) ** 2) / (2 * effect.ridge)
     split = dual.split and {mode: shrink * tensor for mode, tensor in dual.split.items()}
     return Bound(float(value), Dual(theta, split), random)
-
-
-def dual_norm_at(
-    positions: Ints, values: Floats, shape: Shape, norm: Norm, split: dict[int, Floats] | None = None
-) -> tuple[float, bool]:
-    """max_k ‖G^k_(k)‖_op / c_k, and whether it rests on a random start. G is `values` at `positions`.
-
-    For a latent norm each G^k is G. For an overlapped one they sum to G: each is its tensor in `split`, plus
-    the share c_k / Σ c of what the split leaves over. So any split gives an upper bound on the dual norm.
-    """
-    if isinstance(norm, Ridge):
-        return float(np.linalg.norm(values)), False
-    weights = norm.mode_weights
-    if not isinstance(norm, Overlapped):
-        pieces = dict.fromkeys(weights, values)
-    elif split is None:
-        pieces = {mode: values * c / sum(weights.values()) for mode, c in weights.items()}
-    else:
-        given = {mode: split.get(mode, np.zeros(shape)).ravel() for mode in weights}
-        rest = -np.sum(list(given.values()), axis=0)
-        rest[positions] += values
-        positions = np.arange(len(rest))
-        pieces = {mode: given[mode] + rest * c / sum(weights.values()) for mode, c in weights.items()}
-    bounds = {mode: operator_norm(positions, piece, shape, mode) for mode, piece in pieces.items()}
-    size = max(bound / weights[mode] for mode, (bound, _) in bounds.items())
-    return size, any(random for _, random in bounds.values())
 
 
 def _balanced(theta: Floats, omega: Floats) -> Floats:

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 
 import cvxpy as cp
-import numpy as np
 
-from convexmtl.core.arrays import Shape, unfold
-from convexmtl.core.norms import Constraint, Form, Latent, Norm, Penalty, Ridge, TraceNorm, as_form, as_norm
+from convexmtl.core.norms import Norm, Penalty, Ridge, as_form, as_norm
 from convexmtl.core.problem import Problem
 from convexmtl.reference.conic import MAX_SIZE, check_program
 from convexmtl.reference.design import effect_designs, weights_design
 from convexmtl.reference.losses import implement
+from convexmtl.reference.norms import implement_norm
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,8 @@ def formulate(
 ) -> Formulation:
     """Minimise F + alpha ‖W‖, or F subject to ‖W‖ ≤ radius, in the data's own units."""
     norm, form, shape = norm_for(problem, norm), as_form(alpha, radius), problem.shape
-    check_program(shape, norm, max_size, problem)
+    own = implement_norm(norm, shape)
+    check_program(own, max_size, problem)
     w = cp.Variable(math.prod(shape))
     z = cp.Variable(len(problem.y))
     intercept = cp.Variable() if problem.intercept else cp.Constant(0.0)
@@ -52,29 +52,17 @@ def formulate(
         fit += effect.ridge * cp.sum_squares(beta) / 2
         effects.append(cp.reshape(beta, effect.shape(shape), order="C"))
 
-    components, copies = {}, {}
-    if isinstance(norm, Ridge):
-        size = cp.sum_squares(w) / 2 if isinstance(form, Penalty) else cp.norm2(w)
-        ties = []
+    stated, rows = own.statement(w), z == prediction
+    level = cp.Parameter(nonneg=True, value=form.alpha if isinstance(form, Penalty) else form.radius)
+    if isinstance(form, Penalty):
+        penalty = cp.sum_squares(w) / 2 if isinstance(norm, Ridge) else stated.size
+        objective, constraints = cp.Minimize(fit + level * penalty), [rows, *stated.ties]
     else:
-        pieces = {mode: cp.Variable(w.size) for mode in norm.mode_weights}
-        size = trace_norms(pieces, shape, norm)
-        if isinstance(norm, Latent):
-            components = {mode: cp.reshape(piece, shape, order="C") for mode, piece in pieces.items()}
-            ties = [w == sum(pieces.values())]
-        else:
-            copies = {mode: w == piece for mode, piece in pieces.items()}
-            ties = list(copies.values())
-
-    level = cp.Parameter(nonneg=True, value=level_of(form))
-    rows = z == prediction
-    if isinstance(form, Constraint):
-        objective, constraints = cp.Minimize(fit), [rows, *ties, size <= level]
-    else:
-        objective, constraints = cp.Minimize(fit + level * size), [rows, *ties]
+        objective, constraints = cp.Minimize(fit), [rows, *stated.ties, stated.size <= level]
+    components = {mode: cp.reshape(piece, shape, order="C") for mode, piece in stated.components.items()}
     weights = cp.reshape(w, shape, order="C")
     return Formulation(
-        objective, constraints, weights, intercept, tuple(effects), level, components, rows, copies
+        objective, constraints, weights, intercept, tuple(effects), level, components, rows, stated.copies
     )
 
 
@@ -82,18 +70,3 @@ def norm_for(problem: Problem, norm: str | Norm) -> Norm:
     if not isinstance(problem, Problem):
         raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
     return as_norm(norm, problem.shape)
-
-
-def trace_norms(pieces: dict[int, cp.Expression], shape: Shape, norm: TraceNorm) -> cp.Expression:
-    """Σ_k c_k ‖W^k_(k)‖_tr"""
-    return sum(c * cp.normNuc(unfolding(pieces[k], shape, k)) for k, c in norm.mode_weights.items())
-
-
-def unfolding(flat: cp.Expression, shape: Shape, mode: int) -> cp.Expression:
-    """The unfolding along `mode` of a tensor that is held flat, in C order."""
-    positions = unfold(np.arange(flat.size, dtype=float).reshape(shape), mode).astype(int)
-    return cp.reshape(flat[positions.ravel()], positions.shape, order="C")
-
-
-def level_of(form: Form) -> float:
-    return form.alpha if isinstance(form, Penalty) else form.radius

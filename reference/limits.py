@@ -4,7 +4,7 @@ from convexmtl.core.arrays import as_positive
 from convexmtl.core.errors import TooLargeError
 
 
-def check_size(size: int, max_size: float, *, counted: str, instead: str = "fast.solve") -> None:
+def check_size(size: int, max_size: float, *, counted: str, instead: str = "fast") -> None:
     """Refuse a `size` past `max_size`. `counted` says what the size counts, `instead` what would work."""
     if size > as_positive(max_size, "max_size"):
         raise TooLargeError(

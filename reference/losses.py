@@ -1,4 +1,4 @@
-"""Each loss ℓ(z, y): as a CVXPY expression, as numbers, and through its conjugate."""
+"""Each loss ℓ(z, y): as a CVXPY expression, and through its slope and its conjugate."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
@@ -12,15 +12,14 @@ from convexmtl.core.arrays import Floats
 
 
 class Loss(ABC):
-    degree = 1  # ℓ(s z, s y) = s^degree ℓ(z, y), for a loss that takes any y
+    # A loss of z − y may declare ℓ(s z, s y) = s^degree ℓ(z, y), with its `lengths` times s too.
+    # It is then solved with y at unit size.
+    degree = 0
+    lengths: tuple[str, ...] = ()
     kinked = False  # whether ℓ has a corner at z = y
 
     @abstractmethod
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
-        """ℓ(z, y) for CVXPY."""
-
-    @abstractmethod
-    def value(self, z: Floats, y: Floats) -> Floats:
         """ℓ(z, y)"""
 
     @abstractmethod
@@ -35,6 +34,9 @@ class Loss(ABC):
     def dual_value(self, theta: Floats, y: Floats) -> Floats:
         """−ℓ*(−θ), for θ in the domain."""
 
+    def value(self, z: Floats | float, y: Floats) -> Floats:
+        return np.asarray(self.expression(cp.Constant(z), y).value)
+
     def best(self, y: float) -> float:
         """A z at which ℓ(z, y) is 0, to rounding."""
         return y
@@ -45,9 +47,6 @@ class Squared(Loss):
 
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.square(z - y) / 2
-
-    def value(self, z: Floats, y: Floats) -> Floats:
-        return (z - y) ** 2 / 2
 
     def pull(self, z: Floats, y: Floats) -> Floats:
         return y - z
@@ -62,12 +61,10 @@ class Squared(Loss):
 @dataclass
 class Huber(Squared):
     delta: float
+    lengths = ("delta",)
 
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.huber(z - y, self.delta) / 2
-
-    def value(self, z: Floats, y: Floats) -> Floats:
-        return np.asarray(special.huber(self.delta, z - y), dtype=float)
 
     def pull(self, z: Floats, y: Floats) -> Floats:
         return np.clip(y - z, -self.delta, self.delta)
@@ -77,13 +74,11 @@ class Huber(Squared):
 
 
 class Absolute(Loss):
+    degree = 1
     kinked = True
 
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.abs(z - y)
-
-    def value(self, z: Floats, y: Floats) -> Floats:
-        return np.abs(z - y)
 
     def pull(self, z: Floats, y: Floats) -> Floats:
         return np.sign(y - z)
@@ -98,9 +93,6 @@ class Absolute(Loss):
 class Logistic(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.logistic(-cp.multiply(y, z))
-
-    def value(self, z: Floats, y: Floats) -> Floats:
-        return np.logaddexp(0, -y * z)
 
     def pull(self, z: Floats, y: Floats) -> Floats:
         return y * special.expit(-y * z)
@@ -121,9 +113,6 @@ class Hinge(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.pos(1 - cp.multiply(y, z))
 
-    def value(self, z: Floats, y: Floats) -> Floats:
-        return np.maximum(1 - y * z, 0)
-
     def pull(self, z: Floats, y: Floats) -> Floats:
         return y * (y * z < 1)
 
@@ -135,7 +124,11 @@ class Hinge(Loss):
 
 
 _LOSSES: dict[str, type[Loss]] = {
-    loss.__name__.lower(): loss for loss in (Squared, Huber, Absolute, Logistic, Hinge)
+    "squared": Squared,
+    "huber": Huber,
+    "absolute": Absolute,
+    "logistic": Logistic,
+    "hinge": Hinge,
 }
 
 

@@ -1,19 +1,17 @@
 """The objective at a given point, in plain NumPy."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.norms import Latent, Norm, Penalty, Ridge
+from convexmtl.core.norms import Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.core.tensors import Factored, Part
 from convexmtl.reference.design import beside_design, beside_ridges
 from convexmtl.reference.losses import implement
-from convexmtl.reference.spectra import singular_values
+from convexmtl.reference.norms import implement_norm
 
 
 def objective(problem: Problem, point: Solution) -> float:
@@ -23,24 +21,14 @@ def objective(problem: Problem, point: Solution) -> float:
     for effect, beta in zip(problem.effects, point.effects, strict=True):
         value += effect.ridge * np.sum(beta**2) / 2
     if isinstance(point.form, Penalty):
-        size = norm_at(point.parts, point.norm)
+        size = norm_at(point)
         value += point.form.alpha * (size**2 / 2 if isinstance(point.norm, Ridge) else size)
     return float(value)
 
 
-def norm_at(parts: Sequence[Part], norm: Norm) -> float:
-    """The sum of the parts' norms, which is at least ‖W‖. A latent part pays for its own mode alone."""
-    total = 0.0
-    for part in parts:
-        if isinstance(norm, Ridge):
-            total += float(np.linalg.norm(singular_values(part, 0)))
-        elif not isinstance(norm, Latent):
-            total += sum(c * singular_values(part, mode).sum() for mode, c in norm.mode_weights.items())
-        elif isinstance(part, Factored) and part.mode in norm.mode_weights:
-            total += norm.mode_weights[part.mode] * singular_values(part, part.mode).sum()
-        else:
-            raise ValueError("each part under a latent norm must be factored along one of the norm's modes")
-    return float(total)
+def norm_at(point: Solution) -> float:
+    """The sum of the norms of the point's parts, which is at least ‖W‖."""
+    return implement_norm(point.norm, point.shape).at(point.parts)
 
 
 def is_trivial(problem: Problem) -> bool:
@@ -51,7 +39,7 @@ def is_trivial(problem: Problem) -> bool:
 
 def loss_at(problem: Problem, z: float) -> float:
     """Σ_i ω_i ℓ(z, y_i), for one z in every row."""
-    return float(problem.row_weights @ implement(problem.loss).value(np.full(len(problem.y), z), problem.y))
+    return float(problem.row_weights @ implement(problem.loss).value(z, problem.y))
 
 
 def centre(problem: Problem) -> float:

@@ -3,7 +3,6 @@
 import cvxpy as cp
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.norms import Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts
 from convexmtl.reference.design import beside_design, beside_ridges, weights_design
@@ -21,7 +20,6 @@ def least_fit(problem: Problem, weights: Floats) -> float:
         design, ridges = beside_design(units.problem), beside_ridges(units.problem)
         beta = cp.Variable(len(ridges))
         fit = omega @ loss.expression(z + design @ beta, y) + ridges @ cp.square(beta) / 2
-        tries = attempts("clarabel", problem.shape, Ridge(), MAX_SIZE)
-        for _ in Program(cp.Minimize(len(y) * fit), [], tries).answers():
+        for _ in Program(cp.Minimize(len(y) * fit), [], attempts("clarabel", [], MAX_SIZE)).answers():
             least = min(least, float(fit.value))
     return units.objective * least

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, as_positive
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Form, Latent, Norm
+from convexmtl.core.norms import Form, Norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
@@ -20,6 +20,7 @@ from convexmtl.reference.conic import Program, attempts, check_program
 from convexmtl.reference.dual import lower_bound
 from convexmtl.reference.formulation import formulate
 from convexmtl.reference.losses import implement
+from convexmtl.reference.norms import implement_norm
 from convexmtl.reference.units import Units
 
 
@@ -27,8 +28,9 @@ class Solver:
     """One problem and norm, formulated once, for any number of alphas or of radii."""
 
     def __init__(self, problem: Problem, norm: Norm, form: Form, solver: str, max_size: float) -> None:
-        check_program(problem.shape, norm, max_size, problem)
-        tries = attempts(solver, problem.shape, norm, max_size)
+        own = implement_norm(norm, problem.shape)
+        check_program(own, max_size, problem)
+        tries = attempts(solver, own.cone_sides(), max_size)
         self.problem, self.norm, self.units = problem, norm, Units(problem)
         self.model = formulate(self.units.problem, norm, **asdict(form), max_size=max_size)
         # Each row's loss, and so its multiplier, is then of size 1.
@@ -81,7 +83,7 @@ class Solver:
         units, model = self.units, self.model
         intercept = units.origin + units.y * float(_value(model.intercept))
         effects = tuple(unit * _value(beta) for unit, beta in zip(units.effects, model.effects, strict=True))
-        size = primal.norm_at(self._parts(units.weights), self.norm)
+        size = primal.norm_at(replace(best, parts=self._parts(units.weights)))
         reach = best.radius / size if best.radius is not None and size > 0 else 1.0
         # The last serves separable classes, whose loss falls all the way out to the radius.
         for of_weights, of_intercept in ((0.0, 1.0), (min(reach, 1.0), 1.0), (reach, reach)):
@@ -93,7 +95,7 @@ class Solver:
         def read(tensor: cp.Expression) -> Floats:
             return scale * _value(tensor) if scale else np.zeros(self.problem.shape)
 
-        if isinstance(self.norm, Latent):
+        if self.model.components:
             return tuple(Factored.from_array(read(part), k) for k, part in self.model.components.items())
         return (Dense(read(self.model.weights)),)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.losses import Huber
 from convexmtl.core.norms import Constraint, Form, Norm, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.reference.losses import implement
@@ -16,19 +15,19 @@ class Units:
     """The original is `problem` with y = origin + self.y y′ and x = self.x x′; the rest follows."""
 
     def __init__(self, original: Problem) -> None:
-        omega, loss = original.row_weights, original.loss
-        self.origin = 0.0 if loss.binary else centre(original)
-        self.y = 1.0 if loss.binary else _size(original.y - self.origin, omega)
+        omega, loss = original.row_weights, implement(original.loss)
+        self.origin = centre(original) if loss.degree else 0.0
+        self.y = _size(original.y - self.origin, omega) if loss.degree else 1.0
         self.x = 1.0 if original.x is None else _size(original.x, omega)
         self.weights = self.y / self.x
         self.effects = [self.y if effect.columns is None else self.weights for effect in original.effects]
-        self.objective = self.y ** implement(loss).degree
+        self.objective = self.y**loss.degree
         self.problem = Problem(
             None if original.x is None else original.x / self.x,
             (original.y - self.origin) / self.y,
             original.tasks,
             original.task_shape,
-            loss=Huber(loss.delta / self.y) if isinstance(loss, Huber) else loss,
+            loss=replace(original.loss, **{name: getattr(loss, name) / self.y for name in loss.lengths}),
             sample_weight=omega,
             intercept=original.intercept,
             effects=[
