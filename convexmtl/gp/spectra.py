@@ -3,25 +3,22 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh, qr
+from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator
 
-from convexmtl.core.arrays import Floats, Reals
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.gp.subspace import leading_span
 
 _LANDMARKS = 400
 _BLOCK = 4096  # levels whose kernel rows are built at a time
 
 
 def leading_svd(matrix: "LinearOperator[Any]", rank: int, steps: int = 4) -> tuple[Floats, Floats, Floats]:
-    """(U, s, V) with matrix ≈ U diag(s) Vᵀ, by subspace iteration on the shorter side from a fixed start."""
+    """(U, s, V) with matrix ≈ U diag(s) Vᵀ, by `steps` of subspace iteration on the shorter side."""
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u = leading_svd(matrix.T, rank, steps)
         return u, s, v
-    basis: Reals = np.random.default_rng(0).standard_normal(
-        (matrix.shape[1], min(rank + 10, matrix.shape[1]))
-    )
-    for _ in range(steps):
-        basis = qr(matrix.T @ (matrix @ basis), mode="economic", check_finite=False)[0]
+    basis = leading_span((matrix.T @ matrix).matmat, matrix.shape[1], rank + 10, steps)
     image = matrix @ basis
     squares, turn = _leading_eigenpairs(image.T @ image, rank)
     return image @ turn / np.sqrt(squares), np.sqrt(squares), basis @ turn

@@ -8,6 +8,7 @@ from scipy.linalg import qr
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.kernels import Diagonal, Term
+from convexmtl.fast.cg import Operator
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.entries import Entries
 
@@ -106,13 +107,19 @@ def leading_factors(entries: Entries, terms: Sequence[Term], axis: int, rank: in
         full[seen] = weight * vectors
         return np.asarray(weight * kernels.sum_times(scaled, full)[seen])
 
-    basis: Reals = np.random.default_rng(0).standard_normal((len(seen), min(rank + 6, len(seen))))
-    for _ in range(2):
-        basis = qr(times(basis), mode="economic", overwrite_a=True, check_finite=False)[0]
+    basis = leading_span(times, len(seen), rank + 6, steps=2)
     leading = np.linalg.eigh(basis.T @ times(basis))[1][:, ::-1][:, :rank]
     factors = np.zeros((len(share), leading.shape[1]))
     factors[seen] = basis @ leading / weight
     return factors
+
+
+def leading_span(times: Operator, side: int, width: int, steps: int) -> Floats:
+    """Orthonormal columns near a symmetric operator's leading ones, by subspace iteration from a fixed start."""
+    basis: Reals = np.random.default_rng(0).standard_normal((side, min(width, side)))
+    for _ in range(steps):
+        basis = qr(times(basis), mode="economic", overwrite_a=True, check_finite=False)[0]
+    return basis
 
 
 def _local_size(entries: Entries, terms: Sequence[Term], other_basis: Floats, axis: int) -> float:
