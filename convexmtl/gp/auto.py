@@ -19,7 +19,7 @@ from convexmtl.progress import report, track
 
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
-MIN_PRUNED = 20_000  # observations; fewer cannot tell whether the pattern helps, and are quick in any case
+MIN_PRUNED = 20_000  # cells; fewer cannot tell whether the pattern helps, and are quick in any case
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
 
 
@@ -72,6 +72,8 @@ def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generato
     mixture = replace(
         fit.mixture, weights=plan.scale * fit.mixture.weights, noise=plan.scale * fit.mixture.noise
     )
+    if len(data) - data.n_cells >= MIN_VALIDATED:  # so many repeats measure the noise better than the scale
+        mixture = mixture.with_noise(first.noise)
     row_names, col_names = mixture.names
     variances = [
         (row_names[a], col_names[b], float(each))
@@ -92,12 +94,17 @@ def _first_fit(
 
 
 def _validate(data: Observations, blocks: list[Blocks], seed: int, rng: np.random.Generator) -> Plan:
-    share = min(0.1, 20_000 / len(data))
-    splits = data.splits(share, min(3, math.ceil(2_000 / (share * len(data)))), rng)
+    data = data.trimmed()
+    blocks = [
+        {name: block[:size] for name, block in side.items()}
+        for side, size in zip(blocks, data.shape, strict=True)
+    ]
+    share = min(0.1, 20_000 / data.n_cells)
+    splits = data.splits(share, min(3, math.ceil(2_000 / (share * data.n_cells))), rng)
     fits = [_first_fit(split.train, blocks, (0, 1), seed, "validation weights") for split in splits]
     first, patterned = Trial(Gains(), fits, [split.test for split in splits]), [0, 1]
     # The pattern makes most of the features, and says nothing if entries were observed at random.
-    for axis in (0, 1) if len(data) >= MIN_PRUNED else ():
+    for axis in (0, 1) if data.n_cells >= MIN_PRUNED else ():
         if not first.improves_on(plain := first.without(PATTERN_BLOCKS, axis)):
             first = plain
             patterned.remove(axis)

@@ -38,13 +38,17 @@ class Axis:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def encode(self, side: pd.DataFrame) -> tuple[Floats, dict[Hashable, str]]:
+    def encode(self, side: pd.DataFrame, task: Hashable) -> tuple[Floats, dict[Hashable, str]]:
         """The side table as one row of numbers per place, and what each of its columns was taken as."""
-        places = self.positions[self.levels.codes(side.index)]
-        aligned = side.set_axis(places).reindex(range(len(self.levels)))
-        encoder = FeatureEncoder.fit(aligned)
+        listed = self.positions[self.levels.codes(side.index)]
+        places = np.append(listed, np.setdiff1d(self.positions[:-1], listed))
+        padded = side.reset_index(drop=True).reindex(range(len(places)))  # errors give the table's own row
+        try:
+            encoder = FeatureEncoder.fit(padded)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"the side table for {task!r}: {error}") from None
         # Rounded, so that the last bits which a column's units leave cannot steer a choice.
-        matrix = np.pad(encoder.transform(aligned).round(10), ((0, 1), (0, 0)))
+        matrix = np.pad(encoder.transform(padded)[np.argsort(places)].round(10), ((0, 1), (0, 0)))
         # Columns are ordered by content, so that neither their order nor a category's spelling matters.
         fingerprints = np.random.default_rng(0).standard_normal(len(matrix)) @ matrix
         return matrix[:, np.argsort(fingerprints)], encoder.kinds

@@ -67,7 +67,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        if self.kernel not in KERNELS:
+        if not isinstance(self.kernel, str) or self.kernel not in KERNELS:
             raise ValueError(f"kernel must be one of {', '.join(map(repr, KERNELS))}, not {self.kernel!r}")
         tol, samples = as_positive(self.tol, "tol"), as_integer(self.samples, "samples", least=1)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
@@ -79,7 +79,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tables = self._side_tables(frame, tasks)
         axes = {name: Axis.of(frame[name], tables.get(name)) for name in tasks}
         _check_size(len(frame), sum(len(axis.levels) for axis in axes.values()))
-        encoded = {name: axes[name].encode(table) for name, table in tables.items()}
+        encoded = {name: axes[name].encode(table, name) for name, table in tables.items()}
 
         summary = NumberSummary.of(target, np.ones(len(target)))
         centre, unit = summary.mean, 0.0 if summary.constant else summary.deviation

@@ -25,7 +25,8 @@ _TOL = 0.03  # the residual of a solve, in deviations of the noise
 
 
 def maximise_evidence(data: Observations, rows: Features, cols: Features, seed: int, stage: str) -> Mixture:
-    mixture = _first_guess(data, rows, cols)
+    data = data.trimmed()  # levels without observations take no part, and may be most of the grid
+    mixture = _first_guess(data, rows.head(data.shape[0]), cols.head(data.shape[1]))
     n_draws = 2 if len(data) > 5_000 else 6  # a small table has few degrees of freedom to average over
     x = subspace = None
     for step in track(range(STEPS), stage, STEPS):
@@ -38,13 +39,14 @@ def maximise_evidence(data: Observations, rows: Features, cols: Features, seed: 
         shown, *drawn = (_energies(mixture, data, each) for each in x)
         noise_ratio = float(x[0] @ x[0] / np.vecdot(x[1:], x[1:]).mean())
         mixture = _updated(mixture, shown, np.mean(drawn, axis=0), noise_ratio)
-    return mixture
+    rows, cols = rows.reweighted(mixture.rows.kernel.weights), cols.reweighted(mixture.cols.kernel.weights)
+    return replace(mixture, rows=rows, cols=cols)
 
 
 def _first_guess(data: Observations, rows: Features, cols: Features) -> Mixture:
     weights = np.full((len(rows.names) + 1, len(cols.names) + 1), 0.2 / len(rows.names) / len(cols.names))
     weights[0, -1] = weights[-1, 0] = 0.1
-    weights[-1, -1] = 0.1 * (len(data.entries.cells[0]) < len(data))
+    weights[-1, -1] = 0.1 * (data.n_cells < len(data))
     return Mixture(rows, cols, weights, 0.6)
 
 
@@ -71,7 +73,7 @@ def _updated(mixture: Mixture, shown: Floats, drawn: Floats, noise_ratio: float)
 
     def relevant(features: Features, other_axis: int) -> Features:
         ratio = ((shown.sum(other_axis) + 3) / (drawn.sum(other_axis) + 3))[:-1]
-        return replace(features, kernel=features.kernel.reweighted(features.kernel.weights * _limited(ratio)))
+        return features.reweighted(features.kernel.weights * _limited(ratio))
 
     return Mixture(
         relevant(mixture.rows, 1),

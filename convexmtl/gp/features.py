@@ -1,7 +1,7 @@
 """What is known of each level apart from the targets, as named blocks of features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -68,6 +68,13 @@ class Features:
         kernel = LowRank(self.kernel.factor[:, columns], self.kernel.weights[columns])
         names = tuple(self.names[block] for block in kept)
         return Features(names, np.searchsorted(kept, self.blocks[columns]), kernel, self.shares)
+
+    def head(self, n_levels: int) -> "Features":
+        kernel = LowRank(self.kernel.factor[:n_levels], self.kernel.weights)
+        return replace(self, kernel=kernel, shares=self.shares[:n_levels])
+
+    def reweighted(self, relevances: Floats) -> "Features":
+        return replace(self, kernel=self.kernel.reweighted(relevances))
 
     @cached_property
     def members(self) -> Floats:

@@ -1,7 +1,7 @@
 """The default covariance: Σ_ab weights[a, b] A_a ⊗ B_b, over the blocks of each axis and its identity."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,12 @@ class Mixture:
         explained = self.variances().swapaxes(0, axis)[dropped, 0].sum()
         weights[-1, 0] += explained / features[1 - axis].kernel.weights[0]  # the constant's relevance
         return Mixture(features[0], features[1], weights.swapaxes(0, axis), self.noise)
+
+    def with_noise(self, noise: float) -> "Mixture":
+        """With this noise, and the difference made up by the cells' own term as far as it can be."""
+        weights = self.weights.copy()
+        weights[-1, -1] = max(weights[-1, -1] + self.noise - noise, 0)
+        return replace(self, weights=weights, noise=noise)
 
     def system(self, data: Observations, subspace: Subspace | None = None) -> System:
         return System(data.entries, self.terms(), self.noise, subspace)

@@ -1,13 +1,16 @@
 """The rows of a table as entries of a grid, and the ways of holding some of them out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.gp.entries import Entries
+
+MIN_CELLS = 50
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,29 @@ class Observations:
         """For each axis, the share of the observations that each level has."""
         return self.entries.shares
 
+    @property
+    def n_cells(self) -> int:
+        return len(self.entries.cells[0])
+
+    def trimmed(self) -> "Observations":
+        """On a grid that ends just after the observed levels. Those of a side table alone come last."""
+        return replace(self, shape=(int(self.rows.max()) + 2, int(self.cols.max()) + 2))
+
     def take(self, chosen: Ints) -> "Observations":
         return Observations(self.rows[chosen], self.cols[chosen], self.y[chosen], self.shape)
 
     def splits(self, share: float, count: int, rng: np.random.Generator) -> list["Split"]:
-        """`count` splits, each holding out a different `share` of the observations."""
-        order, size = rng.permutation(len(self)), math.floor(share * len(self))
-        held_out = (np.sort(order[k * size : (k + 1) * size]) for k in range(count))
-        return [Split(self.take(np.delete(np.arange(len(self)), each)), self.take(each)) for each in held_out]
+        """`count` splits, each holding out a different `share` of the cells, or of the rows if cells are few.
+
+        A cell's repeats stay together: those left in would predict the others, whatever the kernels.
+        """
+        units = pd.factorize(self.entries.flat)[0] if self.n_cells >= MIN_CELLS else np.arange(len(self))
+        order = rng.permutation(units.max() + 1)
+        folds = np.argsort(order)[units] // math.floor(share * len(order))
+        return [
+            Split(self.take(np.flatnonzero(folds != k)), self.take(np.flatnonzero(folds == k)))
+            for k in range(count)
+        ]
 
 
 @dataclass(frozen=True)

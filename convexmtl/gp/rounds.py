@@ -28,7 +28,7 @@ _INTERACTIONS: list[tuple[int | slice, int | slice]] = [np.s_[1:-1, 1:-1], np.s_
 
 @dataclass(frozen=True)
 class Gains:
-    """Multiples of `Round.parts`, as logarithms, and a multiple of the first model's noise."""
+    """Multiples of `Round.parts`, as logarithms, and a multiple of what the first model leaves unexplained."""
 
     logs: Floats = field(default_factory=lambda: np.zeros(N_GAINS))
     noise: float = 1.0
@@ -83,7 +83,7 @@ class Round:
         # Terms on side tables keep their weights: unrated labels need them, and validation has none.
         row_names, col_names = self._mixture.names
         self.parts[:, np.isin(row_names, SIDE_BLOCKS)] = self.parts[:, :, np.isin(col_names, SIDE_BLOCKS)] = 0
-        self.fixed[self.parts.any(axis=0)] = 0
+        self.fixed[self.parts.any(axis=0)] = self.fixed[-1, -1] = 0
         measured = [
             ("identity", "fitted factors", found.interaction_variance / 4),
             ("fitted factors", "identity", found.interaction_variance / 4),
@@ -98,8 +98,10 @@ class Round:
 
     def fit(self, gains: Gains, start: Floats, subspace: Subspace | None = None) -> Fit:
         weights = self.fixed + np.tensordot(np.exp(gains.logs), self.parts, 1)
-        noise = max(gains.noise * self.first.noise, MIN_NOISE)
-        return Fit(self.data, replace(self._mixture, weights=weights, noise=noise), start, subspace)
+        unexplained = max(gains.noise * (self.first.noise + self.first.weights[-1, -1]), MIN_NOISE)
+        mixture = replace(self._mixture, weights=weights, noise=unexplained)
+        # Repeats pin the noise down, so what a round explains comes out of the cells' own term first.
+        return Fit(self.data, mixture.with_noise(min(unexplained, self.first.noise)), start, subspace)
 
     def slopes(self, fit: Fit, gains: Gains, test: Observations) -> Floats:
         """∂ prediction / ∂ log gain_g = k_g α − k C⁻¹ K_g α, as a (gains, test) array."""

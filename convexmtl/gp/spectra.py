@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.gp.subspace import leading_span
@@ -28,7 +28,8 @@ def principal_components(features: Floats, rank: int) -> Floats:
     """The centred features if there are at most `rank`, and otherwise their leading combinations."""
     if features.shape[1] <= rank:
         return features
-    return features @ _leading_eigenpairs(features.T @ features, rank)[1]
+    u, s, _ = leading_svd(aslinearoperator(features), rank)
+    return u * s
 
 
 def kernel_features(points: Floats, shares: Floats, rank: int) -> Floats:

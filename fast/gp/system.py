@@ -21,6 +21,7 @@ from convexmtl.fast.threads import cores, each
 MAX_ITER = 10_000
 _PATIENCE = 300  # iterations before a larger preconditioner and float64 are worth their cost
 _SINGLE_TOL = 2e-5  # past this, a float32 recurrence no longer tracks the true residual
+_VISITS = 500  # multiply-adds that an iteration's visits to one observation cost, however narrow the kernels
 _BATCH = 2**18  # numbers in the arrays of a batch of right-hand sides
 
 
@@ -51,7 +52,8 @@ class System:
         self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
         workspace = check_workspace(terms, entries.shape)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
-        self._effort = max(effort * entries.cost * workspace / max(entries.shape), 1e10 if thorough else 0)
+        product = entries.cost * workspace / max(entries.shape) + _VISITS * len(entries)  # in multiply-adds
+        self._effort = max(effort * product, 1e10 if thorough else 0)
         self.subspace = subspace
 
     @cached_property

@@ -11,13 +11,14 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from convexmtl.core.arrays import Floats, Ints, Reals
-from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.errors import ConvergenceWarning, TooLargeError
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.covariance import independent_terms
 from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky, covariances
 from convexmtl.fast.gp.system import System
 from convexmtl.fast.threads import MAX_THREADS, each
 
+MAX_KEPT = 1_500_000_000  # numbers in the solutions for all samples: 6 GB
 _RESIDUAL = 0.03  # of a draw's solve, in deviations of the noise: it moves a variance far less than sampling
 
 
@@ -88,6 +89,11 @@ class SampledVariance:
     @cached_property
     def _solutions(self) -> Reals:
         system = self._system
+        if self._samples * len(system.entries) > MAX_KEPT:
+            raise TooLargeError(
+                f"{self._samples:,} samples of {len(system.entries):,} observations are past the limit of "
+                f"{MAX_KEPT:,} numbers: use fewer samples"
+            )
         solutions = np.empty((self._samples, len(system.entries)), system.covariance.dtype)
 
         def solve(seeds: range) -> None:

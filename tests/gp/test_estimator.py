@@ -193,6 +193,8 @@ def test_degenerate_tables(kernel, shape):
         ({"tasks": ["user"]}, "exactly two task columns"),
         ({"tasks": ["user", "flim"]}, "did you mean 'film'"),
         ({"kernel": "rbf"}, "kernel must be one of"),
+        ({"kernel": np.eye(2)}, "kernel must be one of"),
+        ({"side": {"user": pd.DataFrame({"age": [1, np.inf]}, [7, 3])}}, "for 'user': .*'age'.* row 1$"),
         ({"kernel": "product"}, "needs a side table"),
         ({"tol": 0}, "tol must be finite and positive"),
         ({"side": pd.DataFrame({"age": [1]})}, "side must map task columns"),

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import multivariate_normal
 
-from convexmtl import ConvergenceWarning, Diagonal, GPProblem, LowRank, fast, reference
+from convexmtl import ConvergenceWarning, Diagonal, GPProblem, LowRank, TooLargeError, fast, reference
 from convexmtl.fast.gp import variance
 from convexmtl.fast.gp.covariance import Covariance
 from convexmtl.fast.gp.entries import Entries
@@ -149,7 +149,7 @@ def test_the_margins_preconditioner_halves_the_iterations_on_wide_kernels(monkey
 def test_the_woodbury_preconditioner_is_exact_on_its_own_subspace(oracle):
     p = oracle([("low", "low"), ("diagonal", "low")], (40, 6), n=500).problem
     (a, b), (own, _) = p.kernels
-    system = System(entries_of(p), [(a, b), (own, b)], 0.3, effort=1e5)
+    system = System(entries_of(p), [(a, b), (own, b)], 0.3, effort=100)
     assert system.solve(p.y[None], 1e-3).n_iter <= 3
 
 
@@ -196,6 +196,12 @@ def test_moments_do_not_depend_on_the_batch(oracle, way):
         assert_allclose(
             posterior.variance(rows[few], cols[few]), posterior.variance(rows, cols)[few], rtol=1e-11
         )
+
+
+def test_too_many_samples_are_refused(oracle):
+    posterior = fast.solve_gp(oracle(PAIRS).problem, variance="sampled", samples=10**9)
+    with pytest.raises(TooLargeError, match="use fewer samples"):
+        posterior.variance([0], [0])
 
 
 def test_log_marginal_likelihood(oracle):

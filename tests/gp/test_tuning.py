@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -10,7 +11,7 @@ from convexmtl.gp import auto, rounds, slides
 from convexmtl.gp.evidence import maximise_evidence
 from convexmtl.gp.features import Features, describe_levels
 from convexmtl.gp.observations import Observations, Split
-from convexmtl.gp.spectra import kernel_features
+from convexmtl.gp.spectra import kernel_features, principal_components
 
 
 def low_rank(shape, n, rank, noise, seed=0):
@@ -40,6 +41,42 @@ def test_repeated_cells_get_a_term_of_their_own():
     model = MultitaskGP().fit(X, cells + 0.5 * rng.normal(size=len(X)))
     assert model.noise_ == pytest.approx(0.25, rel=0.2)
     assert np.std(model.predict(X) - cells) < 0.32  # the true model gives 0.277
+
+
+def test_repeats_help_to_predict_cells_that_were_never_seen():
+    data, rng = low_rank((60, 40), 1_300, rank=2, noise=0), np.random.default_rng(1)
+    X, seen = np.column_stack([data.rows, data.cols]), np.tile(np.arange(800), 3)
+    model = MultitaskGP().fit(X[seen], data.y[seen] + 0.4 * rng.normal(size=len(seen)))
+    mean, std = model.predict(X[800:], return_std=True)
+    assert model.noise_ == pytest.approx(0.16, rel=0.1)
+    assert np.sqrt(np.mean((mean - data.y[800:]) ** 2)) < 0.18  # least squares at the true rank: about 0.13
+    assert np.sqrt(np.mean(std**2)) == pytest.approx(np.hypot(0.4, 0.15), rel=0.15)
+
+
+def test_few_cells_with_many_repeats_give_their_means_and_their_noise():
+    rng = np.random.default_rng(0)
+    X = rng.integers(8, size=(6_000, 2))
+    y = pd.Series(rng.normal(size=(8, 8))[*X.T] + 0.5 * rng.normal(size=len(X)))
+    model, means = MultitaskGP().fit(X, y), y.groupby([*X.T]).transform("mean")
+    assert_allclose(model.predict(X), means, atol=0.03)
+    assert model.noise_ == pytest.approx(np.mean((y - means) ** 2), rel=0.05)
+
+
+def test_labels_without_observations_change_no_weight():
+    data = low_rank((20, 15), 150, rank=1, noise=0.3)
+    rng = np.random.default_rng(0)
+    traits, found = [rng.normal(size=(500, 2)) for _ in range(2)], []
+    for each in (data, replace(data, shape=(500, 400))):
+        sides = [Features.of({"trait": t[: len(s)]}, s) for t, s in zip(traits, each.shares, strict=True)]
+        found.append(maximise_evidence(each, *sides, seed=0, stage="").variances())
+    assert_allclose(*found, rtol=1e-3)
+
+
+def test_a_side_table_wider_than_long_keeps_its_leading_components():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 50_000))
+    components = principal_components(table, rank=5)
+    assert_allclose(components @ components.T, table @ table.T, atol=1e-6)
 
 
 def test_learned_weights_are_as_likely_as_the_true_ones():
@@ -92,6 +129,13 @@ def test_splits_hold_out_disjoint_observations():
     assert len(np.unique([split.test.y for split in splits])) == 99
     for split in splits:
         assert_array_equal(np.sort([*split.train.y, *split.test.y]), np.sort(data.y))
+
+
+def test_splits_keep_the_repeats_of_a_cell_together():
+    data = low_rank((20, 20), 100, rank=1, noise=1).take(np.tile(np.arange(100), 2))
+    for split in data.splits(0.1, 3, np.random.default_rng(0)):
+        assert len(split.test) == 20
+        assert not np.isin(split.test.entries.flat, split.train.entries.flat).any()
 
 
 @pytest.mark.parametrize("kernel", ["auto", "self_measuring"])
