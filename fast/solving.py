@@ -12,9 +12,8 @@ from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.fast import methods
 from convexmtl.fast.driver import Limits
-from convexmtl.fast.null import null_of
 from convexmtl.fast.solver import Solver
-from convexmtl.fast.threshold import alpha_max
+from convexmtl.fast.threshold import alpha_max, ridge_ceiling
 
 
 def solve(
@@ -103,6 +102,4 @@ def _check_start(start: Solution | None, problem: Problem) -> None:
 
 def _default_alphas(problem: Problem, norm: str | Norm, count: int) -> list[float]:
     top = alpha_max(problem, norm)
-    if top == np.inf:  # ridge: start where it outweighs the loss's curvature
-        top = 30 * float(null_of(problem).rows.curvatures.sum(axis=1).max())
-    return list((top or 1.0) * np.geomspace(1, 1e-3, count))
+    return list(((ridge_ceiling(problem) if top == np.inf else top) or 1.0) * np.geomspace(1, 1e-3, count))

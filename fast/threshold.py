@@ -55,6 +55,11 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     return _least_over_kinks(null, norm, value) if kinked and not problem.effects else value
 
 
+def ridge_ceiling(problem: Problem) -> float:
+    """Where a path of ridges starts: far above each task's curvature Σ_i ω_i ‖x_i‖², so that W is near 0."""
+    return 30 * float(null_of(problem).rows.curvatures.sum(axis=1).max())
+
+
 class _Tangent(Absolute):
     """The loss's one-sided slopes at a point: max(−low z, −high z), where θ may be anything from low to high."""
 

@@ -1,4 +1,4 @@
-"""One norm's validation curve, and when it has been followed far enough."""
+"""One norm's alphas, its validation curve, and when that has been followed far enough."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,17 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.norms import Form
+from convexmtl.core.norms import Constraint, Form, Norm, Penalty, Ridge
+from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
+from convexmtl.fast.threshold import alpha_max, ridge_ceiling
 from convexmtl.multilinear.scoring import Score
 from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tolerances import Tolerances
 
+STEP = 2**-0.5  # from one alpha to the next
+MAX_STEPS = 27  # down to 1e-4 of alpha_max
+ZERO = Constraint(0.0)
 RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
 
@@ -58,6 +63,21 @@ class Path:
             or self.curve[-1] < (1 - 1e-6 * self.tolerances.change) * self.curve[self.best]
         ):
             self.best, self.best_solution = len(self.losses) - 1, self.latest[0]
+
+
+def steps_down(whole: Problem, norm: Norm, form: Form | None) -> tuple[list[float | None], list[Form]]:
+    """The alphas of a path, and what is solved at each. A tuned path starts at W = 0."""
+    if form is not None:
+        return [vars(form).get("alpha")], [form]
+    steps = np.arange(1, MAX_STEPS + 1)
+    if isinstance(norm, Ridge):
+        top = math.inf
+        alphas = ridge_ceiling(whole) * STEP ** (2 * steps)
+    else:
+        top = alpha_max(whole, norm)
+        alphas = top * STEP**steps
+    below = alphas[alphas > 0].tolist()
+    return [top or 1.0, *below], [ZERO, *map(Penalty, below)]
 
 
 def tabulate(paths: Sequence[Path], winner: Path | None) -> pd.DataFrame:

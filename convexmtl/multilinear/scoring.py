@@ -1,10 +1,15 @@
-"""Fitting one fold, and scoring it on the rows held out."""
+"""Fitting folds, several at once, and scoring each on the rows held out."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed
 
 from convexmtl.core.norms import Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
@@ -12,10 +17,12 @@ from convexmtl.core.solution import Solution
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.losses import implement
 from convexmtl.fast.solver import Solver
+from convexmtl.fast.threads import cores, each
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.rows import Rows
 
-MAX_ITER = 1000  # a fit that stops short of its gap is still scored on what it predicts
+MAX_ITER = 300  # a fit that stops short of its gap is still scored on what it predicts
+THREADED_CELLS = 50_000  # of x; on fewer, threads would only queue for the interpreter
 FACTORISATIONS = 3  # kept for each fold, as the norms want different step sizes
 
 
@@ -53,3 +60,20 @@ class Fold:
             solution.predict(rows.features, rows.tasks)
         )
         return Score(float(np.average(losses, weights=rows.weights)), solution)
+
+
+Job = tuple[Fold, Norm, Form, Solution | None]
+Run = Callable[[list[Job]], list[Score]]
+
+
+@contextmanager
+def workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
+    """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
+    if n_jobs is not None or effective_n_jobs(None) > 1:
+        with cores(), Parallel(n_jobs, prefer="threads") as parallel:
+            yield lambda jobs: parallel(delayed(Fold.score)(*job) for job in jobs)
+    elif len(whole.y) * math.prod(whole.shape[: whole.first_task_mode]) >= THREADED_CELLS:
+        yield partial(each, lambda job: Fold.score(*job))
+    else:
+        with cores():
+            yield lambda jobs: [Fold.score(*job) for job in jobs]

@@ -4,37 +4,24 @@ All folds walk down each norm's path together, warm-started, and leave it once i
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
 
-from convexmtl import fast, progress
-from convexmtl.core.norms import Constraint, Form, Latent, Norm, Overlapped, Penalty, Ridge
+from convexmtl import progress
+from convexmtl.core.losses import Loss
+from convexmtl.core.norms import Form, Latent, Overlapped, Penalty
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.threads import cores, each
 from convexmtl.multilinear.folds import Split
-from convexmtl.multilinear.groups import group_ids
-from convexmtl.multilinear.paths import Path, tabulate
+from convexmtl.multilinear.paths import ZERO, Path, steps_down, tabulate
 from convexmtl.multilinear.rows import Rows
-from convexmtl.multilinear.scoring import Fold, Score
+from convexmtl.multilinear.scoring import Fold, Run, Score, workers
 from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tolerances import Tolerances
-
-STEP = 2**-0.5  # from one alpha to the next
-MAX_STEPS = 27  # down to 1e-4 of alpha_max
-ZERO = Constraint(0.0)
-THREADED_CELLS = 50_000  # of x; on fewer, threads would only queue for the interpreter
-
-Job = tuple[Fold, Norm, Form, Solution | None]
-Run = Callable[[list[Job]], list[Score]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +47,14 @@ def choose(
     """The best of `candidates` for `whole`, the problem of `rows`: at `form`, or at any alpha."""
     if form is not None and len(candidates) == 1:
         return Choice(candidates[0], form, vars(form).get("alpha"), None, tabulate([], None))
-    folds = [
-        Fold.of(whole, rows, split, tolerances.fold_gap) for split in splits if _usable(whole, rows, split)
-    ]
+    folds = [Fold.of(whole, rows, split, tolerances.fold_gap) for split in _usable(splits, rows, whole.loss)]
     if not folds:
-        alphas, forms = _grid(whole, candidates[0].norm, form)
+        alphas, forms = steps_down(whole, candidates[0].norm, form)
         return Choice(candidates[0], forms[0], alphas[0], None, tabulate([], None))
     weights = np.array([fold.held_out.weights.sum() for fold in folds])
     shares, cold = weights / weights.sum(), [None] * len(folds)
-    paths = [Path(one, *_grid(whole, one.norm, form), shares, tolerances, cold) for one in candidates]
-    with _workers(n_jobs, whole) as run:
+    paths = [Path(one, *steps_down(whole, one.norm, form), shares, tolerances, cold) for one in candidates]
+    with workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
             scores = run([(fold, candidates[0].norm, ZERO, None) for fold in folds])
             for path in paths:
@@ -124,41 +109,11 @@ def _answers(path: Path, score: Score, other: Path) -> bool:
     )
 
 
-@contextmanager
-def _workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
-    """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
-    if n_jobs is not None or effective_n_jobs(None) > 1:
-        with cores(), Parallel(n_jobs, prefer="threads") as parallel:
-            yield lambda jobs: parallel(delayed(Fold.score)(*job) for job in jobs)
-    elif len(whole.y) * math.prod(whole.shape[: whole.first_task_mode]) >= THREADED_CELLS:
-        yield partial(each, lambda job: Fold.score(*job))
-    else:
-        with cores():
-            yield lambda jobs: [Fold.score(*job) for job in jobs]
-
-
-def _usable(whole: Problem, rows: Rows, split: Split) -> bool:
-    """Whether a split has rows on both sides, and both classes to fit."""
-    kept, held_out = split
-    return len(kept) > 0 and len(held_out) > 0 and not (whole.loss.binary and np.ptp(rows.y[kept]) == 0)
-
-
-def _grid(whole: Problem, norm: Norm, form: Form | None) -> tuple[list[float | None], list[Form]]:
-    """The alphas of a path, and what is solved at each. A tuned path starts at W = 0."""
-    if form is not None:
-        return [vars(form).get("alpha")], [form]
-    steps = np.arange(1, MAX_STEPS + 1)
-    if isinstance(norm, Ridge):
-        top = math.inf
-        alphas = 30 * _largest_curvature(whole) * STEP ** (2 * steps)
-    else:
-        top = fast.alpha_max(whole, norm)
-        alphas = top * STEP**steps
-    below = alphas[alphas > 0].tolist()
-    return [top or 1.0, *below], [ZERO, *map(Penalty, below)]
-
-
-def _largest_curvature(problem: Problem) -> float:
-    """max over tasks of Σ_i ω_i ‖x_i‖²: a ridge far above it leaves W near 0."""
-    squares = 1.0 if problem.x is None else np.square(problem.x).sum(axis=1)
-    return float(np.bincount(group_ids(problem.tasks), problem.row_weights * squares).max())
+def _usable(splits: Sequence[Split], rows: Rows, loss: Loss) -> list[Split]:
+    """The splits with rows on both sides. Of classes, each must fit both, and together they must score both."""
+    usable = [(kept, held_out) for kept, held_out in splits if len(kept) and len(held_out)]
+    if not loss.binary:
+        return usable
+    usable = [split for split in usable if np.ptp(rows.y[split[0]])]
+    # Scored on one class alone, the most overconfident fit would win.
+    return usable if usable and np.ptp(rows.y[np.concatenate([split[1] for split in usable])]) else []

@@ -1,12 +1,15 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
+from convexmtl.fast import fitting
+from convexmtl.fast.regression import regression_on
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
 
@@ -55,6 +58,38 @@ def test_the_default_path_falls_from_alpha_max(norm):
     assert not path[0].weights.any()
     assert path[1].weights.any()
     assert all(reference.certify(problem, each).gap <= 1.001e-6 for each in path)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_a_path_shares_factorisations_and_changes_no_answer_by_it(loss, monkeypatch):
+    problem = SAMPLE.problem(loss=loss, intercept=True, effects=[Effect((2,), 0.1, range(6))])
+    alphas, built = fast.alpha_max(problem) * 0.8 ** np.arange(1, 13), []
+    monkeypatch.setattr(fitting, "regression_on", lambda *given: built.append(1) or regression_on(*given))
+    path = fast.path(problem, alphas=alphas)
+    assert 0 < len(built) <= len(alphas) * 2 / 3
+    for before, after in pairwise(path):
+        assert (fast.solve(problem, alpha=after.alpha, start=before).weights == after.weights).all()
+
+
+def test_the_null_model_of_many_rows_ends_at_rounding(monkeypatch):
+    rng, steps, step = np.random.default_rng(0), [], fitting.Fit.step
+    monkeypatch.setattr(fitting.Fit, "step", lambda *given: steps.append(1) or step(*given))
+    indices, effects = rng.integers(900, size=(60_000, 2)), [Effect((0,), 5e-5), Effect((1,), 3e-5)]
+    ratings = rng.integers(1, 6, 60_000)
+    fast.alpha_max(Problem.from_entries(indices, ratings, (900, 900), intercept=True, effects=effects))
+    assert 0 < len(steps) < 10
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_far_outliers_do_not_slow_a_robust_loss(loss):
+    sample = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=30)
+
+    def iterations(size):
+        y = sample.y + size * (np.arange(600) % 20 == 0)
+        problem = Problem(sample.x, y, sample.tasks, (5, 4), loss=loss)
+        return fast.solve(problem, alpha=0.05, tol=1e-3 / size).n_iter
+
+    assert iterations(1e7) <= 3 * iterations(1e2)
 
 
 def test_threads_that_share_a_problem_agree():

@@ -69,3 +69,11 @@ def test_a_class_with_one_row_and_a_single_class(draw):
     )
     with pytest.raises(ValueError, match="only one class, 'a'"):
         classifier().fit(table, ["a"] * 288)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_a_lone_example_of_a_class_cannot_be_validated_so_gets_no_tensor(draw, loss):
+    table, _ = draw()
+    model = classifier(loss=loss, cv=5).fit(table, table.index == 7)
+    assert model.cv_results_.empty
+    assert not model.solution_.weights.any()

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from threadpoolctl import threadpool_limits
 
 from convexmtl import (
     Effect,
@@ -221,6 +222,33 @@ def test_jobs_do_not_change_the_model(make, draw, fitted):
     table, y = draw()
     parallel = make(norm="auto", n_jobs=2).fit(table[12:], y[12:])
     np.testing.assert_allclose(parallel.predict(table), fitted.predict(table), rtol=1e-9)
+
+
+def test_threads_over_folds_do_not_change_the_model(make, draw, fitted, monkeypatch):
+    monkeypatch.setattr("convexmtl.multilinear.scoring.THREADED_CELLS", 0)
+    table, y = draw()
+    with threadpool_limits(2):
+        threaded = make(norm="auto").fit(table[12:], y[12:])
+    np.testing.assert_allclose(threaded.predict(table), fitted.predict(table), rtol=1e-9)
+
+
+def test_a_mode_has_the_same_curve_beside_the_latent_norms_as_alone(make, draw, fitted):
+    table, y = draw()
+    for norm, beside in fitted.cv_results_.groupby("norm"):
+        alone = make(norm=norm).fit(table[12:], y[12:]).cv_results_
+        np.testing.assert_allclose(beside[["alpha", "loss"]][:6], alone[["alpha", "loss"]][:6], rtol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_weights_leave_a_robust_fit_its_noise(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.standard_normal((100, 8))).add_prefix("x").assign(task=rng.integers(6, size=100))
+    y, weights = rng.standard_normal(100), np.exp(2 * rng.standard_normal(100))
+    noise = {
+        loss: MultilinearRegressor("task", loss=loss, radius=0).fit(table, y, weights).variances_["noise"]
+        for loss in ("squared", "huber")
+    }
+    assert noise["huber"] > noise["squared"] / 4
 
 
 def test_grid_search_in_a_pipeline(make, draw):

@@ -41,10 +41,15 @@ def estimate_effects(
 
 
 def _without_outliers(model: MixedModel, rows: Rows) -> Estimate:
-    """The estimate once each target is pulled to within three robust deviations of its fitted value."""
-    fitted, estimate = np.zeros(len(rows)), None
-    for _ in range(4):
-        estimate = model.estimate(fitted + pulled_in(rows.y - fitted, rows.weights, 3.0), estimate)
-        fitted = estimate.fitted
-    assert estimate is not None
+    """The estimate once each target is pulled to within three robust deviations of its fitted value.
+
+    Rows that the effects fit closely would shrink that deviation, pass by pass, to nothing. So the limit is
+    never below 1.5 deviations of the noise, which is larger in a row of less than one observation.
+    """
+    estimate = model.estimate(pulled_in(rows.y, rows.weights, 3.0))
+    for _ in range(3):
+        centre, scale = robust_location_and_scale(rows.y - estimate.fitted, rows.weights)
+        limit = np.maximum(3 * scale, 1.5 * np.sqrt(estimate.noise / rows.weights.clip(max=1)))
+        expected = estimate.fitted + centre
+        estimate = model.estimate(rows.y.clip(expected - limit, expected + limit), estimate)
     return estimate
