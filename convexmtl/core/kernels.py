@@ -61,7 +61,8 @@ def as_kernel(kernel: ArrayLike | Kernel, name: str) -> Kernel:
         return kernel
     given = np.asanyarray(kernel)
     if given.ndim != 2 or given.shape[0] != given.shape[1]:
-        raise ValueError(f"{name} must be a square array, LowRank or Diagonal, not of shape {given.shape}")
+        found = f"of shape {given.shape}" if given.ndim else type(kernel).__name__
+        raise ValueError(f"{name} must be a square array, LowRank or Diagonal, not {found}")
     if len(given) > MAX_DENSE_LEVELS:
         raise TooLargeError(
             f"{name} is {describe(given.shape)}, past the limit of {MAX_DENSE_LEVELS:,} levels for a dense "

@@ -8,6 +8,15 @@ from scipy.linalg.lapack import dpstrf
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 
+_WIDE = 512  # columns; narrower factors are cheap in any case, and terms may share them
+
+
+def compact(kernel: Kernel) -> Kernel:
+    """The kernel as an array, if its factor is wide and has more columns than rows."""
+    if isinstance(kernel, LowRank) and len(kernel.weights) > max(len(kernel), _WIDE):
+        return np.asarray(kernel.factor * kernel.weights @ kernel.factor.T)
+    return kernel
+
 
 def diagonal(kernel: Kernel) -> Floats:
     if isinstance(kernel, LowRank):

@@ -12,6 +12,7 @@ from convexmtl.core.gp import GPProblem, Posterior
 from convexmtl.fast.gp.covariance import check_workspace
 from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.explicit import MAX_FACTORED
+from convexmtl.fast.gp.kernels import compact
 from convexmtl.fast.gp.surface import Surfaces
 from convexmtl.fast.gp.system import MAX_ITER, System
 from convexmtl.fast.gp.variance import ExactVariance, SampledVariance
@@ -38,9 +39,10 @@ def solve_gp(
     if variance not in ("auto", "exact", "sampled"):
         raise ValueError(f"variance must be 'auto', 'exact' or 'sampled', not {variance!r}")
     coef = np.zeros(len(problem.y)) if start is None else _as_coef(start, len(problem.y))
-    check_workspace(problem.kernels, problem.shape)
+    terms = [(compact(a), compact(b)) for a, b in problem.kernels]
+    check_workspace(terms, problem.shape)
 
-    system = System(Entries(problem.rows, problem.cols, problem.shape), problem.kernels, problem.noise)
+    system = System(Entries(problem.rows, problem.cols, problem.shape), terms, problem.noise)
     solved = system.solve(
         problem.y[None], tol, None if start is None else problem.noise * coef[None], max_iter
     )
