@@ -88,6 +88,8 @@ def expected_dual_norm(
 
     With `weighting="tasks"` this is E‖D‖_dual / |S| of Lemma 1, and no constant is unknown. y plays no part.
     """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
     if math.prod(problem.shape) > MAX_ENTRIES:
         raise TooLargeError(f"W is {describe(problem.shape)}, past the limit of {MAX_ENTRIES:,} entries")
     rng, values = np.random.default_rng(seed), []

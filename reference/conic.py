@@ -8,8 +8,9 @@ from typing import Any
 import cvxpy as cp
 import scs
 
+from convexmtl.core.arrays import as_positive
+from convexmtl.core.errors import TooLargeError
 from convexmtl.core.problem import Problem
-from convexmtl.reference.limits import check_size
 from convexmtl.reference.norms import Norm
 
 MAX_SIZE = 500_000  # numbers in a program: the entries of its cones and of its data
@@ -33,6 +34,15 @@ def _clarabel(eps: float) -> Attempt:
 
 # SCS can stall where Clarabel needs a moment, so its first turn is short.
 _ATTEMPTS = (_scs(1e-9, 2_500), _clarabel(1e-13), _scs(1e-12, 20_000), _scs(1e-15, 100_000))
+
+
+def check_size(size: int, max_size: float, *, counted: str, instead: str = "fast") -> None:
+    """Refuse a `size` past `max_size`. `counted` says what the size counts, `instead` what would work."""
+    if size > as_positive(max_size, "max_size"):
+        raise TooLargeError(
+            f"too large for the reference solver: {size:,} {counted}, past the limit of {max_size:,.0f}. "
+            f"Use convexmtl.{instead}, or pass a larger max_size"
+        )
 
 
 def check_program(norm: Norm, max_size: float, problem: Problem | None = None) -> None:

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 
 import cvxpy as cp
 import numpy as np
+from scipy import linalg
 
 from convexmtl.core import norms
 from convexmtl.core.arrays import Floats, Ints, Shape, unfold
@@ -67,10 +68,10 @@ class Ridge(Norm):
         return cp.norm2(g)
 
     def at(self, parts: Sequence[Part]) -> float:
-        return sum(float(np.linalg.norm(singular_values(part, 0))) for part in parts)
+        return sum(float(linalg.norm(singular_values(part, 0))) for part in parts)
 
     def dual_at(self, positions: Ints, values: Floats, split: Split = None) -> tuple[float, bool]:
-        return float(np.linalg.norm(values)), False
+        return float(linalg.norm(values)), False
 
 
 @dataclass(frozen=True)

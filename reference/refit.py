@@ -1,5 +1,7 @@
 """The best intercept and effects beside a given W."""
 
+import math
+
 import cvxpy as cp
 
 from convexmtl.core.arrays import Floats
@@ -16,7 +18,7 @@ def least_fit(problem: Problem, weights: Floats) -> float:
     loss, omega, y = implement(units.problem.loss), problem.row_weights, units.problem.y
     z = weights_design(problem) @ weights.ravel() / units.y
     least = float(omega @ loss.value(z, y))
-    if least > 0 and (problem.intercept or problem.effects):
+    if 0 < least < math.inf and (problem.intercept or problem.effects):
         design, ridges = beside_design(units.problem), beside_ridges(units.problem)
         beta = cp.Variable(len(ridges))
         fit = omega @ loss.expression(z + design @ beta, y) + ridges @ cp.square(beta) / 2

@@ -23,6 +23,8 @@ from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 from convexmtl.reference.units import Units
 
+_MAX_LEVEL = 1e12  # of the unit problem: more breaks the conic solvers. The proof uses the true level
+
 
 class Solver:
     """One problem and norm, formulated once, for any number of alphas or of radii."""
@@ -40,7 +42,7 @@ class Solver:
     def solve(self, form: Form, tol: float) -> Solution:
         """The best point and the best bound over all attempts, which may come from different solvers."""
         tol, best = as_positive(tol, "tol"), self._origin(form)
-        self.model.level.value = self.units.level(self.norm, form)
+        self.model.level.value = min(self.units.level(self.norm, form), _MAX_LEVEL)
         for solver, n_iter in () if best.gap == 0 else self.program.answers():
             point = min(best, *self._points(best), key=lambda point: point.objective)
             best = replace(point, n_iter=best.n_iter + n_iter, method=f"cvxpy/{solver.lower()}")
@@ -84,7 +86,8 @@ class Solver:
         intercept = units.origin + units.y * float(_value(model.intercept))
         effects = tuple(unit * _value(beta) for unit, beta in zip(units.effects, model.effects, strict=True))
         size = primal.norm_at(replace(best, parts=self._parts(units.weights)))
-        reach = best.radius / size if best.radius is not None and size > 0 else 1.0
+        radius = None if best.radius is None else min(best.radius, _MAX_LEVEL * units.weights)
+        reach = radius / size if radius is not None and size > 0 else 1.0
         # The last serves separable classes, whose loss falls all the way out to the radius.
         for of_weights, of_intercept in ((0.0, 1.0), (min(reach, 1.0), 1.0), (reach, reach)):
             parts = self._parts(of_weights * units.weights)

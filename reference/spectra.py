@@ -31,15 +31,18 @@ def operator_norm(positions: Ints, values: Floats, shape: Shape, mode: int) -> t
     stride = math.prod(shape[mode + 1 :])
     levels = positions // stride % shape[mode]
     rows, columns = (np.unique(key, return_inverse=True)[1] for key in (levels, positions - levels * stride))
-    wide = sparse.csr_array((values, (rows, columns) if rows.max() <= columns.max() else (columns, rows)))
+    unit = float(np.abs(values).max()) or 1.0  # the Gram matrix squares it
+    wide = sparse.csr_array(
+        (values / unit, (rows, columns) if rows.max() <= columns.max() else (columns, rows))
+    )
     if wide.shape[0] > MAX_GRAM_SIDE:
-        return _random_start_bound(wide, FAILURE_PROBABILITY / len(shape)), True
+        return unit * _random_start_bound(wide, FAILURE_PROBABILITY / len(shape)), True
     if 20 * wide.nnz > math.prod(wide.shape):
         dense = wide.toarray()
         gram = dense @ dense.T
     else:
         gram = (wide @ wide.T).toarray()
-    return math.sqrt(np.linalg.eigvalsh(gram)[-1]), False
+    return unit * math.sqrt(np.linalg.eigvalsh(gram)[-1]), False
 
 
 def _random_start_bound(wide: sparse.csr_array, failure_probability: float) -> float:

@@ -31,7 +31,7 @@ class Units:
             sample_weight=omega,
             intercept=original.intercept,
             effects=[
-                replace(effect, ridge=effect.ridge * unit**2 / self.objective)
+                replace(effect, ridge=effect.ridge * unit / self.objective * unit)
                 for effect, unit in zip(original.effects, self.effects, strict=True)
             ],
         )
@@ -45,4 +45,5 @@ class Units:
 
 def _size(values: Floats, omega: Floats) -> float:
     """The root mean square, or 1 if that is 0."""
-    return float(np.sqrt(np.average(values**2, axis=0, weights=omega).mean())) or 1.0
+    largest = float(np.abs(values).max()) or 1.0
+    return largest * float(np.sqrt(np.average((values / largest) ** 2, axis=0, weights=omega).mean())) or 1.0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from convexmtl import fast, reference
@@ -60,9 +61,12 @@ def judge(
     ours = fast.solve(problem, norm, alpha=alpha, radius=radius, tol=min(tol / 10, 1e-6))
     lower = reference.certify(problem, ours).lower_bound
 
-    objective, size = least_fit(problem, tensor), fast.norm_value(tensor, norm)
+    largest = float(np.abs(tensor).max()) or 1.0
+    size = largest * fast.norm_value(tensor / largest, norm)
+    with np.errstate(over="ignore"):  # the weights of a solver that has diverged
+        objective = least_fit(problem, tensor)
     if isinstance(form, Penalty):
-        objective += form.alpha * (size**2 / 2 if isinstance(norm, Ridge) else size)
+        objective += form.alpha * (size * size / 2 if isinstance(norm, Ridge) else size)
         violation, allowed = 0.0, 0.0
     else:
         # No share of a radius of 0 would leave room for rounding.

@@ -113,3 +113,11 @@ def test_bad_files_are_named(tmp_path):
             audit.read_weights(tmp_path / name, (2,))
         with pytest.raises(ValueError, match=name):
             audit.read_case(tmp_path / name)
+
+
+@pytest.mark.parametrize("size", [1e100, 1e300])
+def test_a_solver_that_diverges_fails_without_ending_the_suite(size):
+    names = ["ridge", "latent_constrained", "effects", "absolute"]
+    result = audit.run_suite(lambda problem, *_, **__: np.full(problem.shape, size), names=names, quiet=True)
+    assert result.names("FAIL") == names
+    assert all(outcome.verdict.gap >= 1 for outcome in result.outcomes.values())

@@ -209,3 +209,24 @@ def test_log_marginal_likelihood(oracle):
     seen = case.problem.rows * 7 + case.problem.cols
     gaussian = multivariate_normal(cov=case.covariance()[np.ix_(seen, seen)] + 0.3 * np.eye(len(seen)))
     assert reference.log_marginal_likelihood(case.problem) == pytest.approx(gaussian.logpdf(case.problem.y))
+
+
+def test_factors_far_wider_than_long_cost_no_more_than_their_kernels(oracle):
+    p = oracle([("low", "low")]).problem
+    wide = [LowRank(np.tile(k.factor, 40_000), np.tile(k.weights, 40_000) / 40_000) for k in p.kernels[0]]
+    found = fast.solve_gp(GPProblem(p.rows, p.cols, p.y, [wide], p.noise), tol=1e-10)
+    assert_matches(found, oracle([("low", "low")]))
+
+
+@pytest.mark.parametrize("solve", [fast.solve_gp, reference.solve_gp, reference.log_marginal_likelihood])
+def test_noise_below_rounding_and_a_wrong_first_argument_are_named(oracle, solve):
+    with pytest.raises(ValueError, match="noise=1e-30 is"):
+        solve(oracle([("low", "low")], noise=1e-30).problem)
+    with pytest.raises(TypeError, match="GPProblem, not list"):
+        solve([])
+
+
+def test_the_reference_gives_many_variances(oracle):
+    case = oracle(PAIRS)
+    found = reference.solve_gp(case.problem).variance(*np.tile(case.grid, 40))
+    assert_allclose(found, np.tile(case.answers()[2], 40), atol=1e-8)

@@ -203,3 +203,21 @@ def test_large_programs_are_refused_before_any_work():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         reference.solve(DATA.problem(), "latent", **options)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_whose_squares_leave_the_floats_change_nothing(unit):
+    expected = reference.solve(DATA.problem(loss="absolute"), "overlapped", alpha=0.02)
+    by_x = reference.solve(
+        replace(DATA, x=unit * DATA.x).problem(loss="absolute"), "overlapped", alpha=0.02 * unit
+    )
+    by_y = reference.solve(replace(DATA, y=unit * DATA.y).problem(loss="absolute"), "overlapped", alpha=0.02)
+    np.testing.assert_allclose([by_x.objective, by_y.objective / unit], expected.objective, rtol=2e-6)
+    assert reference.dual_norm(unit * np.diag([3, 4]), "mode:0") / unit == pytest.approx(4)
+    assert reference.norm_value(unit * np.diag([3, 4]), "ridge") / unit == pytest.approx(5)
+
+
+def test_an_enormous_alpha_gives_no_weights():
+    solution = reference.solve(DATA.problem(), "latent", alpha=1e300)
+    assert not solution.weights.any()
+    assert solution.objective == pytest.approx(np.mean(DATA.y**2) / 2)
