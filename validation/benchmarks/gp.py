@@ -17,7 +17,11 @@ from validation.benchmarks.harness import duration, isolated, parser, publish, t
 from validation.data import movielens
 
 TASKS = ["user", "film"]
-SLIDES = {"side": (1.0517, "7 min"), "self_measuring": (0.9308, "16 min"), "product": (0.9256, "18 min")}
+SLIDES = {  # the RMSE and the time that they report
+    "side": (1.0517, "7 m 01 s"),
+    "self_measuring": (0.9308, "16 m 22 s"),
+    "product": (0.9256, "18 m 25 s"),
+}
 SHAPES = [((6_000, 4_000), 1_000_000, 10), ((100_000, 50), 1_000_000, 3)]  # grid, entries, rank
 NOISE = 0.5  # the deviation of the generated tables' noise
 

@@ -7,19 +7,14 @@ import numpy as np
 import pandas as pd
 
 from convexmtl import Effect, Problem, Solution, fast
-from validation.benchmarks.gp import fit_movielens
+from validation.benchmarks import gp
 from validation.benchmarks.harness import duration, table, timed, versions
 from validation.data import movielens
 from validation.papers.claims import Claim
 from validation.papers.run import TOLERANCE, Run, Section, alphas_for, least, squared_error, walk
 
-SLIDES = {  # RMSE and time
-    "matrix factorisation": (0.9345, "1 m 38 s"),
-    "matrix factorisation with offsets": (0.9345, "1 m 38 s"),
-    "side": (1.0517, "7 m 01 s"),
-    "self_measuring": (0.9308, "16 m 22 s"),
-    "product": (0.9256, "18 m 25 s"),
-}
+FACTORISATIONS = ["matrix factorisation", "matrix factorisation with offsets"]
+SLIDES = dict.fromkeys(FACTORISATIONS, (0.9345, "1 m 38 s")) | gp.SLIDES
 SHAPE, N_VALIDATION = (943, 1682), 4530
 OFFSET_PRIOR = 10  # an offset is shrunk as if by this many ratings at the mean
 MARGIN = 0.005
@@ -28,13 +23,13 @@ MARGIN = 0.005
 def measure(run: Run) -> pd.DataFrame:
     """One fit at a time, since this part reports times. A quick run has the first row alone."""
     records = []
-    for method in run.either(list(SLIDES), list(SLIDES)[:1]):
-        if method.startswith("matrix"):
+    for method in run.either(list(SLIDES), FACTORISATIONS[:1]):
+        if method in FACTORISATIONS:
             rmse, seconds = timed(
                 partial(_factorise, run.data, method.endswith("offsets"), run.either(None, 3))
             )
         else:
-            _, rmse, seconds = fit_movielens(run.data, method)
+            _, rmse, seconds = gp.fit_movielens(run.data, method)
         records.append({"method": method, "rmse": rmse, "seconds": seconds})
     return pd.DataFrame(records)
 
@@ -68,7 +63,7 @@ def report(records: pd.DataFrame) -> Section:
         for method, value in rmse.items()
     ]
     orders = [("self_measuring", "side"), ("product", "self_measuring")]
-    for better, worse in orders + [("product", method) for method in list(SLIDES)[:2]]:
+    for better, worse in orders + [("product", method) for method in FACTORISATIONS]:
         if better in rmse:
             said, difference = (
                 f"{_spoken(better).capitalize()} beats {_spoken(worse)}",
@@ -83,4 +78,4 @@ def report(records: pd.DataFrame) -> Section:
 
 
 def _spoken(method: str) -> str:
-    return method if method.startswith("matrix") else f"the {method.replace('_', '-')} kernel"
+    return method if method in FACTORISATIONS else f"the {method.replace('_', '-')} kernel"
