@@ -40,9 +40,8 @@ class Trial:
         return float(np.mean(self.errors**2))
 
     def without(self, blocks: Sequence[str], axis: int) -> "Trial":
-        return replace(
-            self, fits=[Fit(fit.data, fit.mixture.without(blocks, axis), fit.x) for fit in self.fits]
-        )
+        fits = [Fit(fit.data, fit.mixture.without(blocks, axis), fit.x) for fit in self.fits]
+        return replace(self, fits=fits)
 
     def improves_on(self, other: "Trial") -> bool:
         """By enough to be worth more work: a thousandth of the loss, and 0.0001 of the variance of y."""
@@ -69,21 +68,11 @@ def tune(data: Observations, sides: list[Floats | None], rng: np.random.Generato
     first = fit.mixture
     for gains in track(plan.rounds, "final rounds", len(plan.rounds)):
         fit = Round(first, fit).fit(gains, fit.x)
-    mixture = replace(
-        fit.mixture, weights=plan.scale * fit.mixture.weights, noise=plan.scale * fit.mixture.noise
-    )
+    mixture = fit.mixture.scaled(plan.scale)
     if len(data) - data.n_cells >= MIN_VALIDATED:  # so many repeats measure the noise better than the scale
         mixture = mixture.with_noise(first.noise)
-    row_names, col_names = mixture.names
-    variances = [
-        (row_names[a], col_names[b], float(each))
-        for (a, b), each in np.ndenumerate(mixture.variances())
-        if each
-    ]
-    terms = terms_for_all_levels(mixture, data, fit.surface)
-    return Tuned(
-        terms, mixture.noise, variances, np.sqrt(plan.losses).tolist(), len(plan.rounds), {}, fit.x[0]
-    )
+    terms, history = terms_for_all_levels(mixture, data, fit.surface), np.sqrt(plan.losses).tolist()
+    return Tuned(terms, mixture.noise, mixture.named_variances(), history, len(plan.rounds), {}, fit.x[0])
 
 
 def _first_fit(

@@ -39,6 +39,9 @@ class Mixture:
         weights[-1, 0] += explained / features[1 - axis].kernel.weights[0]  # the constant's relevance
         return Mixture(features[0], features[1], weights.swapaxes(0, axis), self.noise)
 
+    def scaled(self, scale: float) -> "Mixture":
+        return replace(self, weights=scale * self.weights, noise=scale * self.noise)
+
     def with_noise(self, noise: float) -> "Mixture":
         """With this noise, and the difference made up by the cells' own term as far as it can be."""
         weights = self.weights.copy()
@@ -52,6 +55,10 @@ class Mixture:
         """The prior variance that each weight adds to a typical observation."""
         rows, cols = (np.append(each.shares @ each.variances(), 1) for each in (self.rows, self.cols))
         return np.asarray(self.weights * np.outer(rows, cols))
+
+    def named_variances(self) -> list[tuple[str, str, float]]:
+        rows, cols = self.names
+        return [(rows[a], cols[b], float(each)) for (a, b), each in np.ndenumerate(self.variances()) if each]
 
     def terms(self, row_own: Floats | float = 1.0, col_own: Floats | float = 1.0) -> list[Term]:
         """The kernels, with `row_own` and `col_own` on the diagonals of the two identities."""

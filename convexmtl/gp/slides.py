@@ -60,7 +60,8 @@ def rounds(data: Observations, setting: Setting, sides: list[Floats | None]) -> 
         )
         system = System(entries, [(a, b)], setting.noise)
         x = system.estimate(data.y[None], _TOL * min(1, np.sqrt(setting.noise)), x)
-        fit = Fit((a, b), system, x, system.covariance.surfaces(x).to_array()[0])
+        (mean,) = system.covariance.surfaces(x).products
+        fit = Fit((a, b), system, x, mean.to_array()[0])
         yield fit
         filled = np.where(counts > 0, observed, fit.grid)
 

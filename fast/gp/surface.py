@@ -17,6 +17,10 @@ class Product:
     left: Reals
     right: Reals
 
+    def to_array(self) -> Reals:
+        """The (batch, rows, columns) values on the whole grid."""
+        return (self.left @ self.right.T).swapaxes(1, 1 + self.axis)
+
 
 @dataclass(frozen=True)
 class Surfaces:
@@ -34,15 +38,6 @@ class Surfaces:
         if self.cells is not None:
             out += self.cells[:, self.entries.cells[1]]
         return out
-
-    def to_array(self) -> Reals:
-        """The (batch, rows, columns) values on the whole grid."""
-        grids = sum((each.left @ each.right.T).swapaxes(1, 1 + each.axis) for each in self.products)
-        if self.cells is None:
-            return np.asarray(grids)
-        own = np.zeros((self.size, self.entries.shape[0] * self.entries.shape[1]))
-        own[:, self.entries.cells[0]] = self.cells
-        return np.asarray(grids + own.reshape(self.size, *self.entries.shape))
 
     def at(self, rows: Ints, cols: Ints) -> Floats:
         out = np.zeros((self.size, len(rows)))
