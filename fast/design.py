@@ -9,6 +9,8 @@ from convexmtl.fast.blocks import Blocks
 from convexmtl.fast.compiled import compiled
 from convexmtl.fast.effects import Terms
 
+_BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
+
 
 class Design:
     def __init__(self, terms: Terms, by_task: Blocks) -> None:
@@ -41,15 +43,27 @@ class Design:
 
 
 @compiled
+def _multiply(left: Floats, right: Floats, out: Floats) -> None:
+    if left.size * right.shape[1] > _BLAS_WORK:
+        np.dot(np.ascontiguousarray(left), right, out)
+        return
+    for i in range(len(left)):
+        for j in range(right.shape[1]):
+            total = 0.0
+            for k in range(len(right)):
+                total += left[i, k] * right[k, j]
+            out[i, j] = total
+
+
+@compiled
 def _add_grams(matrix: Floats, starts: Ints, columns: Ints, positions: Ints, out: Floats) -> None:
     gram = np.empty((matrix.shape[1], matrix.shape[1]))
     for t in range(len(positions)):
         rows, at = matrix[starts[t] : starts[t + 1]], positions[t]
-        if len(rows):
-            np.dot(rows.T, rows, gram)
-            for i in range(len(columns)):
-                for j in range(len(columns)):
-                    out[at[i], at[j]] += gram[columns[i], columns[j]]
+        _multiply(rows.T, rows, gram)
+        for i in range(len(columns)):
+            for j in range(len(columns)):
+                out[at[i], at[j]] += gram[columns[i], columns[j]]
 
 
 @compiled
@@ -68,11 +82,12 @@ def _add_products(
     for b in range(len(basis_rows) - 1):
         target, width = out[basis_rows[b] : basis_rows[b + 1]], basis_columns[b + 1] - basis_columns[b]
         block, first = basis[used : used + len(target) * width].reshape(len(target), width), 0
+        product = np.empty((len(target), matrix.shape[1]))
         used += block.size
         while first < width:
             t = order[next_task]
             rows, at = matrix[starts[t] : starts[t + 1]], positions[t]
-            product = np.dot(block[:, first : first + len(rows)].copy(), rows)
+            _multiply(block[:, first : first + len(rows)], rows, product)
             for i in range(len(target)):
                 for j in range(len(columns)):
                     target[i, at[j]] += product[i, columns[j]]

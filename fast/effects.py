@@ -112,17 +112,31 @@ class Effects(Terms):
         return beta
 
 
+# Unsigned indices spare these loops their checks for wrapping round. A lone column has a loop of its own, as
+# starting the inner one would cost more than its work.
+
+
 @compiled
 def _spread(block: Floats, level_of_task: Ints, columns: Ints, coefficients: Floats) -> None:
-    for t in range(len(level_of_task)):
-        level = np.uint64(level_of_task[t])  # an unsigned index needs no check for wrapping round
+    if len(columns) == 1:
+        own, every = block[:, 0], coefficients[:, columns[0]]
+        for t in range(len(every)):
+            every[t] += own[np.uint64(level_of_task[t])]
+        return
+    for t in range(len(coefficients)):
+        level = np.uint64(level_of_task[t])
         for j in range(len(columns)):
             coefficients[t, np.uint64(columns[j])] += block[level, j]
 
 
 @compiled
 def _collect(block: Floats, level_of_task: Ints, columns: Ints, coefficients: Floats) -> None:
-    for t in range(len(level_of_task)):
+    if len(columns) == 1:
+        own, every = block[:, 0], coefficients[:, columns[0]]
+        for t in range(len(every)):
+            own[np.uint64(level_of_task[t])] += every[t]
+        return
+    for t in range(len(coefficients)):
         level = np.uint64(level_of_task[t])
         for j in range(len(columns)):
             block[level, j] += coefficients[t, np.uint64(columns[j])]

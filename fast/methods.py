@@ -10,7 +10,8 @@ from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
 
 MAX_DENSE_ENTRIES = 20_000_000
-_SPARSE_FROM, _SPARSE_SHARE = 100_000, 0.25
+_SPARSE_FROM = 100_000  # entries of W
+_SPARSE_ENTRIES, _SPARSE_ROWS = 0.25, 1.0  # for each task, in completion and in regression
 _PATIENCE = 1_000
 METHODS = ("auto", "admm", "factored")
 
@@ -31,11 +32,10 @@ def checked(problem: Problem) -> Problem:
 
 
 def is_sparse(problem: Problem) -> bool:
-    """Whether W is too large to hold, or is a large tensor to complete from a small share of its entries."""
+    """Whether W is too large to hold, or is large and many of its tasks have no rows."""
     size, filled = math.prod(problem.shape), len(problem.y) / math.prod(problem.task_shape)
-    return size > MAX_DENSE_ENTRIES or (
-        problem.x is None and size >= _SPARSE_FROM and filled <= _SPARSE_SHARE
-    )
+    few = _SPARSE_ENTRIES if problem.x is None else _SPARSE_ROWS
+    return size > MAX_DENSE_ENTRIES or (size >= _SPARSE_FROM and filled < few)
 
 
 def plan(problem: Problem, norm: Norm, method: str) -> list[tuple[str, int]]:

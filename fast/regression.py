@@ -17,7 +17,7 @@ from convexmtl.fast.effects import Effects, Term
 
 _DIRECT_WORK = 4_000  # operations that a direct solve may cost, for each one in a product with the border
 _DIRECT_ENTRIES = 50_000_000
-_LOCAL_WORK = 20_000  # operations per row that eliminating the local terms may cost
+_LOCAL_FILL = 4  # how much denser elimination may make the local terms; past it, pairs join the border
 _MOST_ROWS, _ROWS_CONDITION = 6_000, 1e7  # for working with a rows × rows matrix
 _CG_REDUCTION, _CG_STEPS = 1e-2, 1000  # each call refines the last
 _DAMPING = 1e-14  # keeps the border definite where a ridge is lost in rounding
@@ -166,7 +166,8 @@ def _local_terms(effects: Effects, heights: Ints) -> tuple[int, list[Term]]:
             owner = np.empty(len(term.levels), np.int64)
             owner[term.level_of_task] = level
             widths += len(term.columns) * np.bincount(owner, minlength=len(rows))
-        if (rows * widths) @ np.minimum(rows, widths) > _LOCAL_WORK * heights.sum():
+        dense = rows @ np.minimum(rows, widths) / (heights.sum() or 1)  # entries a row, once eliminated
+        if dense > _LOCAL_FILL * (sum(len(term.columns) for term in along) + 4):
             along = [term for term in along if term.modes == (mode,)]
         choices.append((mode, along))
     return max(choices, key=lambda choice: sum(term.size for term in choice[1]))

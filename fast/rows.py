@@ -14,11 +14,15 @@ from convexmtl.fast import losses
 from convexmtl.fast.blocks import Blocks
 from convexmtl.fast.effects import Effects
 
+_LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
+
 
 class Rows:
     """The rows of positive weight, in the order of their tasks."""
 
     def __init__(self, problem: Problem) -> None:
+        _check_size(problem.x, "x")
+        _check_size(problem.y, "y")
         self.shape, self.task_shape, self.n_given = problem.shape, problem.task_shape, len(problem.y)
         flat = flat_index(problem.tasks, problem.task_shape)
         order = np.argsort(flat, kind="stable")
@@ -93,3 +97,12 @@ class Rows:
 
     def _by_task(self, matrix: Floats) -> Blocks:
         return Blocks(matrix.ravel(), self.starts, np.arange(len(self.starts)) * matrix.shape[1])
+
+
+def _check_size(values: Floats | None, name: str) -> None:
+    size = 0.0 if values is None else max(values.max(), -values.min())
+    if size and not 1 / _LARGEST <= size <= _LARGEST:
+        raise ValueError(
+            f"the largest entry of {name} has size {size:.3g}, outside the range {1 / _LARGEST:g} to "
+            f"{_LARGEST:g} that the fast solvers take: change its units"
+        )

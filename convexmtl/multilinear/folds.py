@@ -25,9 +25,9 @@ def deal(positions: Ints, n_folds: int, seed: int) -> Ints:
 def enough_held_out(n_features: int) -> int:
     """The rows past which another fold is not worth its time, which grows with the features.
 
-    What is lost by choosing alpha on m rows falls as 1 / m, and does not grow with the features.
+    Two fits whose losses differ by a share s are told apart by about 4 / s rows, whatever the features.
     """
-    return min(max(600_000 // max(n_features, 1), 4_000), 30_000)
+    return min(max(400_000 // max(n_features, 1), 4_000), 10_000)
 
 
 def splits_of(folds: Ints, counts: Floats, n_features: int) -> list[Split]:

@@ -55,6 +55,11 @@ class Path:
         flat = len(curve) > 6 and np.ptp(curve[-3:]) <= change * curve[-1] + negligible
         return bool(turned or flat or curve[-1] <= negligible)
 
+    def beaten_by(self, loss: float) -> bool:
+        """Whether the gains have begun to shrink, and three more like the last would still not reach `loss`."""
+        gains = -np.diff(self.curve[-3:])
+        return len(gains) == 2 and 0 < gains[1] < gains[0] and self.curve[-1] - 3 * gains[1] > loss
+
     def record(self, scores: Sequence[Score]) -> None:
         self.losses.append(np.array([score.loss for score in scores]))
         self.latest = [score.solution for score in scores]

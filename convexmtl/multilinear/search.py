@@ -61,7 +61,7 @@ def choose(
                 path.record(scores)
                 if all(score.solution.objective <= tolerances.exact for score in scores):
                     del path.forms[1:]
-        while walking := [path for path in paths if not path.finished]:
+        while walking := _unfinished(paths):
             progress.report("cross-validating", sum(len(path.losses) for path in paths))
             _advance(walking, folds, run)
     least = min(path.curve[path.best] for path in paths)
@@ -74,6 +74,11 @@ def choose(
         winner.best_solution,
         tabulate(paths, winner),
     )
+
+
+def _unfinished(paths: list[Path]) -> list[Path]:
+    least = min(path.curve.min(initial=np.inf) for path in paths)
+    return [path for path in paths if not (path.finished or path.beaten_by(least))]
 
 
 def _advance(paths: list[Path], folds: list[Fold], run: Run) -> None:

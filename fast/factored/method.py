@@ -57,11 +57,10 @@ class Rounds:
         self._bounds_taken = 0
 
     def __iter__(self) -> Iterator[Step]:
+        sizes = self._null.objective, float(self._rows.curvatures.sum())
+        fits_single = self._tol >= _SINGLE_TOL and all(1e-10 < size < 1e10 for size in sizes)
         for done in count():
-            single = (
-                self._tol >= _SINGLE_TOL and done < _SINGLE_ROUNDS and 1e-15 < self._null.objective < 1e15
-            )
-            precision = np.float32 if single else np.float64
+            precision = np.float32 if fits_single and done < _SINGLE_ROUNDS else np.float64
             step = self._assess(precision)
             yield step
             widened = [

@@ -48,7 +48,9 @@ class FactorObjective:
         bends = rows.loss.curvature * rows.curvatures
         own = rows.collect(bends, rows.loss.curvature * rows.weights) + rows.effects.ridges
         diagonal = self._assemble(bends, self.unpack(point**2)[0], own, np.ones_like(point), level)
-        return diagonal.clip(1e-12 * diagonal.max(initial=0.0))
+        factors = diagonal[: self._edges[-1]]  # β is in other units, and its diagonal is never 0
+        factors.clip(1e-12 * factors.max(initial=0.0) or 1.0, out=factors)
+        return diagonal
 
     def _assemble(
         self, fibres: Floats, pairs: list[tuple[Reals, Reals]], beta: Floats, base: Reals, slope: float

@@ -102,3 +102,33 @@ def test_admm_takes_over_from_a_slow_factored_solve(monkeypatch):
     solution = fast.solve(problem, alpha=0.005, callback=lambda each: seen.append(each.method))
     assert (seen[0], solution.method) == ("factored", "admm")
     assert reference.certify(problem, solution).gap <= 1.001e-6
+
+
+@pytest.mark.parametrize("method", ["admm", "factored"])
+@pytest.mark.parametrize("tol", [1e-3, 1e-7])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e30, 1.0), (1.0, 1e30), (1e-30, 1e30), (1e-30, 1e-30)])
+def test_units_do_not_matter(x_unit, y_unit, tol, method):
+    sample = datasets.make_regression((4, 3, 3), (2, 2, 2))
+
+    def objective(x, y):
+        effects = [Effect((1,), 0.1 * x**2, [0, 1])]
+        problem = Problem(x * sample.x, y * sample.y, sample.tasks, (3, 3), intercept=True, effects=effects)
+        return fast.solve(problem, alpha=0.02 * x * y, tol=tol, method=method, max_iter=300).objective / y**2
+
+    assert objective(x_unit, y_unit) == pytest.approx(objective(1.0, 1.0), rel=tol)
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit", "name"), [(1e-200, 1, "x"), (1e100, 1, "x"), (1, 1e-200, "y")])
+def test_units_that_would_underflow_or_overflow_are_refused(x_unit, y_unit, name):
+    sample = datasets.make_regression((4, 3, 3), (2, 2, 2))
+    with pytest.raises(ValueError, match=f"largest entry of {name} has size"):
+        fast.solve(Problem(x_unit * sample.x, y_unit * sample.y, sample.tasks, (3, 3)), alpha=0.1)
+
+
+def test_regression_on_a_mostly_empty_grid_is_solved_in_factors():
+    rng = np.random.default_rng(0)
+    weights = 100 * datasets.make_tensor((5, 200, 100), (2, 2, 2))
+    problem = datasets.draw_rows(weights, rng.integers((200, 100), size=(3000, 2))).problem()
+    solution = fast.solve(problem, alpha=0.7 * fast.alpha_max(problem), tol=1e-4)
+    assert solution.method == "factored"
+    assert reference.certify(problem, solution).gap <= 1.001e-4

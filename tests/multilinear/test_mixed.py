@@ -110,7 +110,7 @@ def test_each_run_of_rows_is_dealt_to_every_fold(seed, n_folds):
 
 @pytest.mark.parametrize(
     ("rows_each", "n_features", "n_splits"),
-    [(1, 0, 5), (1_000, 20, 2), (5_000, 0, 1), (200, 100, 2), (200, 500, 1), (50, 5_000, 4)],
+    [(1, 0, 5), (300, 20, 2), (5_000, 0, 1), (200, 50, 2), (200, 500, 1), (50, 5_000, 4)],
 )
 def test_folds_are_scored_until_enough_rows_are_held_out(rows_each, n_features, n_splits):
     splits = splits_of(deal(np.arange(100), 5, 0), np.full(100, rows_each), n_features)
