@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from threading import Lock, current_thread
+from contextvars import ContextVar
+from functools import cache, partial
+from threading import Lock
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -12,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 MAX_THREADS = 8
+_ALONE = ContextVar("alone", default=False)
 
 
 class _Cores:
@@ -47,19 +49,29 @@ cores = _Cores().held
 
 
 def available() -> int:
-    """The threads that `each` would use: as many as BLAS was allowed, or one within a job of `each`."""
-    if current_thread().name.startswith(__name__):
+    """The threads that `each` would use: as many as BLAS was allowed, or one within `alone`."""
+    if _ALONE.get():
         return 1
     with cores() as count:
         return count
+
+
+def alone(job: Callable[..., R], *arguments: Any) -> R:
+    """Run `job` on this thread only, as one of several side by side."""
+    token = _ALONE.set(True)
+    try:
+        with cores():
+            return job(*arguments)
+    finally:
+        _ALONE.reset(token)
 
 
 def each(job: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     """The results in order. They do not depend on the number of threads."""
     if len(pieces) < 2 or available() == 1:
         return [job(piece) for piece in pieces]
-    with cores() as count, ThreadPoolExecutor(count, thread_name_prefix=__name__) as pool:
-        return list(pool.map(job, pieces))
+    with cores() as count, ThreadPoolExecutor(count) as pool:
+        return list(pool.map(partial(alone, job), pieces))
 
 
 @cache

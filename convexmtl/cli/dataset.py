@@ -12,11 +12,12 @@ from convexmtl.cli import sides as side_tables
 from convexmtl.cli.features import FeatureChoice, checked_labels
 from convexmtl.cli.inputs import read_main_table, side_files
 from convexmtl.columns import label_key
+from convexmtl.core.losses import LOSSES
 from convexmtl.files.cells import Column
 from convexmtl.files.reading import read_table
 from convexmtl.files.tables import Table
 
-CLASSIFYING = ("logistic", "hinge")
+CLASSIFYING = [name for name, loss in LOSSES.items() if loss.binary]
 TARGET_MODE = "target"
 
 

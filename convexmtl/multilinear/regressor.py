@@ -42,7 +42,7 @@ class MultilinearRegressor(RegressorMixin, Multilinear):  # type: ignore[misc]
     tol
         The final fit's relative gap: by default 1e-6, or 1e-3 for the absolute loss.
     n_jobs
-        How many folds and norms are solved at once, through joblib.
+        How many folds and norms are solved at once, through joblib. By default, as many as BLAS has threads.
     random_state
         Seeds the folds.
 

@@ -17,7 +17,7 @@ from convexmtl.core.solution import Solution
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.losses import implement
 from convexmtl.fast.solver import Solver
-from convexmtl.fast.threads import cores, each
+from convexmtl.fast.threads import alone, cores, each
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.rows import Rows
 
@@ -69,11 +69,13 @@ Run = Callable[[list[Job]], list[Score]]
 @contextmanager
 def workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
     """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
-    if n_jobs is not None or effective_n_jobs(None) > 1:
-        with cores(), Parallel(n_jobs, prefer="threads") as parallel:
-            yield lambda jobs: parallel(delayed(Fold.score)(*job) for job in jobs)
-    elif len(whole.y) * math.prod(whole.shape[: whole.first_task_mode]) >= THREADED_CELLS:
+    cells = len(whole.y) if whole.x is None else whole.x.size
+    if n_jobs is None and effective_n_jobs(None) == 1 and cells >= THREADED_CELLS:
         yield partial(each, lambda job: Fold.score(*job))
     else:
-        with cores():
-            yield lambda jobs: [Fold.score(*job) for job in jobs]
+        with cores(), Parallel(n_jobs, prefer="threads") as parallel:
+            yield lambda jobs: parallel(delayed(_score_alone)(*job) for job in jobs)
+
+
+def _score_alone(fold: Fold, norm: Norm, form: Form, start: Solution | None) -> Score:
+    return alone(fold.score, norm, form, start)

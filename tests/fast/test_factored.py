@@ -96,7 +96,7 @@ def test_a_rank_past_the_limit_is_refused(monkeypatch):
 
 
 def test_admm_takes_over_from_a_slow_factored_solve(monkeypatch):
-    for name, value in (("_SPARSE_FROM", 0), ("_SPARSE_SHARE", 1), ("_PATIENCE", 10)):
+    for name, value in (("_SPARSE_FROM", 0), ("_SPARSE_ENTRIES", 1), ("_PATIENCE", 10)):
         monkeypatch.setattr(methods, name, value)
     problem, seen = small("completion", "squared"), []
     solution = fast.solve(problem, alpha=0.005, callback=lambda each: seen.append(each.method))

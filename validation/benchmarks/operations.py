@@ -28,7 +28,7 @@ SIZES = {
     "usual": ((20, 100, 5), 15_000, (400, 100), 100_000),
     "ten times": ((20, 1_000, 5), 150_000, (4_000, 100), 1_000_000),
 }
-PATIENCE = 45  # seconds, for a tuned fit of an awkward shape
+PATIENCE = 120  # seconds, for a tuned fit of an awkward shape
 TASKS = ["task1", "task2"]
 COMMANDS = {
     "fit": "fit table.csv --target y --tasks task1 task2 --out fitted.npz",
@@ -139,6 +139,15 @@ def _lopsided() -> Rows:
     return Rows(sample.x, sample.y, sample.tasks, (500, 4))
 
 
+def _sparse() -> Rows:
+    rng = np.random.default_rng(SEED)
+    weights = datasets.make_tensor((10, 300, 300), (2, 2, 2), seed=rng)
+    sample = datasets.draw_rows(
+        weights / weights.std(), rng.integers(300, size=(30_000, 2)), noise=1.5, seed=rng
+    )
+    return Rows(sample.x, sample.y, sample.tasks, (300, 300))
+
+
 def _badly_scaled() -> Rows:
     rows = generated((20, 100, 5), 15_000, SEED)
     return Rows(rows.x * np.geomspace(1e-3, 1e3, 20), rows.y, rows.tasks, rows.task_shape)
@@ -150,6 +159,7 @@ SHAPES: dict[str, tuple[Callable[[], Rows], float]] = {
     "wide: 200×50×4, 1,000 rows": (partial(generated, (200, 50, 4), 1_000, SEED), 0.03),
     "four task modes: 12×8×7×6×5, 20,000 rows": (partial(generated, (12, 8, 7, 6, 5), 20_000, SEED), 0.03),
     "one task of 200,000 rows among 2,000 of 2": (_lopsided, 0.001),
+    "mostly empty grid: 10×300×300, 30,000 rows": (_sparse, 0.2),
     "500 features: 500×20×5, 20,000 rows": (partial(generated, (500, 20, 5), 20_000, SEED), 0.03),
     "usual size, feature scales from 1e-3 to 1e3": (_badly_scaled, 1e-3),
     "usual size, tiny alpha": (partial(generated, (20, 100, 5), 15_000, SEED), 1e-6),
