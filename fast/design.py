@@ -14,8 +14,13 @@ _BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
 
 class Design:
     def __init__(self, terms: Terms, by_task: Blocks) -> None:
-        self.terms, self._by_task = terms, by_task
-        self.matrix, self.starts = by_task.values.reshape(-1, terms.width), by_task.rows
+        matrix, used = by_task.values.reshape(-1, terms.width), np.unique(terms.columns)
+        if 0 < len(used) < terms.width:  # offsets alone need not pass over x
+            matrix = matrix.take(used, axis=1)
+            narrow = (replace(term, columns=used.searchsorted(term.columns)) for term in terms.terms)
+            terms = Terms(narrow, terms.n_tasks, len(used))
+        self.terms, self.matrix, self.starts = terms, matrix, by_task.rows
+        self._by_task = Blocks(matrix.ravel(), by_task.rows, np.arange(len(by_task.rows)) * terms.width)
 
     def times(self, beta: Floats) -> Floats:
         return self._by_task.times(self.terms.spread(beta).ravel())

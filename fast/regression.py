@@ -44,15 +44,13 @@ class ByRows:
         self._design, self._ridges = Design(ridged, by_task), scale * ridged.ridges
         matrix, heights = self._design.matrix, np.diff(by_task.rows)
         covariance = np.eye(len(matrix))
-        for term in ridged.terms:
-            level, u = (
-                term.level_of_task.repeat(heights),
-                matrix[:, term.columns] / (scale * term.ridge) ** 0.5,
-            )
+        for term in self._design.terms.terms:
+            level = term.level_of_task.repeat(heights)
+            u = matrix[:, term.columns] / (scale * term.ridge) ** 0.5
             np.add(covariance, u @ u.T, out=covariance, where=level[:, None] == level)
         root = cholesky(covariance.T, overwrite_a=True, check_finite=False)
         self._solve: Callable[[Floats], Floats] = lambda v: blas.dtrsv(root, blas.dtrsv(root, v, trans=1))
-        self._constant = matrix[:, -1]
+        self._constant = by_task.values[effects.width - 1 :: effects.width]
         self._ones = self._solve(self._constant) if effects.has_intercept else None
 
     def solve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
