@@ -53,12 +53,12 @@ def _first_guess(data: Observations, rows: Features, cols: Features) -> Mixture:
 def _energies(mixture: Mixture, data: Observations, x: Floats) -> Floats:
     """αᵀ K_t α for every pair of a row feature and a column feature, the identities last. α = x / √noise."""
     a, b = mixture.rows.kernel, mixture.cols.kernel
-    by_row, by_col = data.entries.times(x[None], b.factor, 0)[0], data.entries.times(x[None], a.factor, 1)[0]
+    cells, sums = data.entries.distinct, data.entries.merge(x[None])
+    by_row, by_col = cells.times(sums, b.factor, 0)[0], cells.times(sums, a.factor, 1)[0]
     squares = np.zeros((len(a.weights) + 1, len(b.weights) + 1))
     squares[:-1, :-1] = (a.factor.T @ by_row) ** 2
     squares[-1, :-1], squares[:-1, -1] = (np.einsum("ij,ij->j", each, each) for each in (by_row, by_col))
-    if mixture.weights[-1, -1]:
-        squares[-1, -1] = (data.entries.cell_sums(x[None]) ** 2).sum()
+    squares[-1, -1] = (sums**2).sum()
     weights = mixture.weights[np.ix_(np.append(mixture.rows.blocks, -1), np.append(mixture.cols.blocks, -1))]
     return np.asarray(
         squares * weights * np.outer(np.append(a.weights, 1), np.append(b.weights, 1)) / mixture.noise

@@ -92,20 +92,14 @@ class Covariance:
                 faces[axis, -1 - t] = DenseFace(axis, Full(matrix, np.ones(1, dtype)), mixer)
         self.faces = list(faces.values())
         self._factors.clear()
-        rows, cols = entries.levels
-        own = sum(a.values[rows] * b.values[cols] for a, b in independent_terms(terms))
-        self._cell_variances: Reals | None = None
-        if np.any(own):
-            self._cell_variances = np.empty(len(entries.cells[0]), dtype)
-            self._cell_variances[entries.cells[1]] = own / noise
+        own = cell_variances(entries, terms) / noise
+        self._cell_variances: Reals | None = own.astype(dtype) if own.any() else None
 
     def surfaces(self, values: Reals) -> Surfaces:
         """Σ_e values[b, e] cov(·, entry e) / noise, for each b."""
-        values = np.require(values, self.dtype, ["C", "W"])
-        cells = (
-            None if self._cell_variances is None else self.entries.cell_sums(values) * self._cell_variances
-        )
-        products = [face.apply(self.entries, values) for face in self.faces]
+        sums = self.entries.merge(np.require(values, self.dtype, ["C", "W"]))
+        cells = None if self._cell_variances is None else sums * self._cell_variances
+        products = [face.apply(self.entries.distinct, sums) for face in self.faces]
         return Surfaces(self.entries, len(values), products, cells)
 
     def system_times(self, values: Reals) -> Reals:
@@ -156,6 +150,12 @@ class Covariance:
 def independent_terms(terms: Sequence[Term]) -> list[tuple[Diagonal, Diagonal]]:
     """The terms under which every cell is independent of every other."""
     return [(a, b) for a, b in terms if isinstance(a, Diagonal) and isinstance(b, Diagonal)]
+
+
+def cell_variances(entries: Entries, terms: Sequence[Term]) -> Floats:
+    """What the independent terms give to each of the distinct entries."""
+    rows, cols = entries.distinct.levels
+    return sum((a.values[rows] * b.values[cols] for a, b in independent_terms(terms)), np.zeros(len(rows)))
 
 
 def check_workspace(terms: Sequence[Term], shape: tuple[int, int]) -> int:

@@ -30,7 +30,6 @@ class Entries:
         self.flat = rows * shape[1] + cols
         self.cost = min(SPARSE_COST * len(rows), shape[0] * shape[1])  # of a product, per column
         self.dense = self.cost == shape[0] * shape[1]
-        self._runs = (self._sorted_along(0), self._sorted_along(1))
 
     def __len__(self) -> int:
         return len(self.flat)
@@ -40,15 +39,26 @@ class Entries:
         """The distinct observed cells, as sorted positions in the grid, and each observation's cell."""
         return np.unique(self.flat, return_inverse=True)
 
-    def find(self, rows: Ints, cols: Ints) -> Ints:
-        """The cell of each given entry, or −1 if it is not observed."""
-        observed, flat = self.cells[0], rows * self.shape[1] + cols
-        cell = np.searchsorted(observed, flat).clip(max=len(observed) - 1)
-        return np.where(observed[cell] == flat, cell, -1)
+    @property
+    def distinct(self) -> "Entries":
+        """Each observed cell once. A product over these costs the same however often they repeat."""
+        return self._merged or self
 
-    def cell_sums(self, values: Reals) -> Reals:
-        """The (batch, cells) entries of S."""
+    def merge(self, values: Reals) -> Reals:
+        """From a value per observation to the sum for each entry of `distinct`."""
+        if self._merged is None:
+            return values
         return np.asarray(self._cell_totals @ values.T).T.astype(values.dtype, order="C")
+
+    def repeat(self, values: Reals) -> Reals:
+        """From a value per entry of `distinct` to a value per observation."""
+        return values if self._merged is None else values.take(self.cells[1], axis=1)
+
+    def find(self, rows: Ints, cols: Ints) -> Ints:
+        """The position in `distinct` of each given entry, or −1 if it is not observed."""
+        observed, order, flat = self.distinct.flat, self.distinct._order, rows * self.shape[1] + cols
+        cell = order[np.searchsorted(observed, flat, sorter=order).clip(max=len(observed) - 1)]
+        return np.where(observed[cell] == flat, cell, -1)
 
     def grid(self, values: Reals, axis: int) -> Reals:
         """S or Sᵀ as an array."""
@@ -82,6 +92,19 @@ class Entries:
     def _is_short(self, axis: int) -> bool:
         """Whether to loop over the other axis, so that only this one's few rows are visited out of order."""
         return 8 * self.shape[axis] < self.shape[1 - axis]
+
+    @cached_property
+    def _merged(self) -> "Entries | None":
+        observed = self.cells[0]
+        return Entries(*np.divmod(observed, self.shape[1]), self.shape) if len(observed) < len(self) else None
+
+    @cached_property
+    def _order(self) -> Ints:
+        return np.argsort(self.flat)
+
+    @cached_property
+    def _runs(self) -> list[tuple[Ints, Ints, Ints]]:
+        return [self._sorted_along(axis) for axis in (0, 1)]
 
     @cached_property
     def _cell_totals(self) -> "csr_array[np.float64]":

@@ -78,7 +78,7 @@ class Margins:
             return None
         leading = []
         for axis, kernel in enumerate((a, b)):
-            factors = leading_factors(entries, terms, axis, 2)
+            factors = leading_factors(entries.shares, terms, axis, 2)
             values = next(kernels.project([kernel], entries.shares[axis][:, None] * factors)).diagonal()
             if values[-1] >= _DOMINANT * values[0]:
                 return None

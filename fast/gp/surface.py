@@ -33,10 +33,11 @@ class Surfaces:
 
     def add_observed(self, out: Reals) -> Reals:
         """Add the values at the observed entries to `out`, and return it."""
+        distinct = self.entries.distinct
+        values = np.zeros((self.size, len(distinct)), out.dtype) if self.cells is None else self.cells.copy()
         for product in self.products:
-            self.entries.add_product(product.left, product.right, product.axis, out)
-        if self.cells is not None:
-            out += self.cells[:, self.entries.cells[1]]
+            distinct.add_product(product.left, product.right, product.axis, values)
+        out += self.entries.repeat(values)
         return out
 
     def at(self, rows: Ints, cols: Ints) -> Floats:

@@ -52,7 +52,8 @@ class System:
         self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
         workspace = check_workspace(terms, entries.shape)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
-        product = entries.cost * workspace / max(entries.shape) + _VISITS * len(entries)  # in multiply-adds
+        cells = entries.distinct
+        product = cells.cost * workspace / max(cells.shape) + _VISITS * len(cells)  # in multiply-adds
         self._effort = max(effort * product, 1e10 if thorough else 0)
         self.subspace = subspace
 

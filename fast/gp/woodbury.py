@@ -16,6 +16,9 @@ class Woodbury:
 
     D has one block I + V M_i Vᵀ per level, whose inverse is I − V T_i Vᵀ by the same identity. All of it
     takes two narrow passes over the observations, in the precision that the condition number allows.
+
+    In place of I, D starts from the cells' own term: I + d 11ᵀ for each cell, whose inverse scales the cell's
+    mean by 1 / (1 + n d) and leaves the scatter about that mean alone.
     """
 
     def __init__(self, space: Subspace, terms: Sequence[Term], noise: float, *, double: bool) -> None:
@@ -37,26 +40,32 @@ class Woodbury:
         half = solve_triangular(inner, root.T, lower=True)
 
         self._space, self._middle = space, half.T @ half
-        self._left, self._right, self._blocks, self._overlaps = (
+        kept = space.weights / space.repeats
+        self._left, self._right, self._blocks, self._overlaps, self._kept, self._removed = (
             np.ascontiguousarray(each, self.dtype)
-            for each in (space.left, space.right, blocks, space.local_gram)
+            for each in (space.left, space.right, blocks, space.local_gram, kept, (1 - kept) / space.repeats)
         )
 
     def __call__(self, values: Reals) -> Reals:
-        space = self._space
-        sums = space.entries.times(values, self._right, space.axis)  # Vᵀ v, level by level
+        entries = self._space.entries
+        sums = entries.merge(values)
+        return values - entries.repeat(self._removed * sums + self._kept * self._explained(self._kept * sums))
+
+    def _explained(self, values: Reals) -> Reals:
+        """What the two families of directions take from each cell."""
+        space, cells = self._space, self._space.entries.distinct
+        sums = cells.times(values, self._right, space.axis)  # Vᵀ v, level by level
         local_sums = sums[:, :, : space.n_local, None]
         own = (self._blocks @ local_sums).swapaxes(2, 3)
         cores = self._left.T @ (sums - (own @ self._overlaps)[:, :, 0])
         chosen = cores[:, *space.pairs] @ self._middle
         cores[:] = 0
-        cores[:, *space.pairs] = -chosen
+        cores[:, *space.pairs] = chosen
         left = self._left @ cores
-        left[:, :, : space.n_local] -= (self._blocks @ (local_sums + self._overlaps @ left[..., None]))[
-            ..., 0
-        ]
-        out = values.copy()
-        space.entries.add_product(left, self._right, space.axis, out)
+        local_sums -= self._overlaps @ left[..., None]
+        left[:, :, : space.n_local] += (self._blocks @ local_sums)[..., 0]
+        out = np.zeros_like(values)
+        cells.add_product(left, self._right, space.axis, out)
         return out
 
 

@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import multivariate_normal
 
 from convexmtl import ConvergenceWarning, Diagonal, GPProblem, LowRank, TooLargeError, fast, reference
-from convexmtl.fast.gp import variance
+from convexmtl.fast.gp import kernels, variance
 from convexmtl.fast.gp.covariance import Covariance
 from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.margins import Margins
@@ -150,6 +150,37 @@ def test_the_woodbury_preconditioner_is_exact_on_its_own_subspace(oracle):
     p = oracle([("low", "low"), ("diagonal", "low")], (40, 6), n=500).problem
     (a, b), (own, _) = p.kernels
     system = System(entries_of(p), [(a, b), (own, b)], 0.3, effort=100)
+    assert system.solve(p.y[None], 1e-3).n_iter <= 3
+
+
+def zipf_problem(n, noise):
+    """The first cell holds a seventh of the rows, and every cell has an offset of its own."""
+    rng = np.random.default_rng(0)
+    rows, cols = (rng.zipf(1.5, n) % size for size in (30, 20))
+    a, b = (LowRank(rng.normal(size=(size, 3))) for size in (30, 20))
+    own_row, own_col = Diagonal(rng.random(30)), Diagonal(rng.random(20))
+    y = rng.normal(size=(30, 20))[rows, cols] + np.sqrt(noise) * rng.normal(size=n)
+    return GPProblem(rows, cols, y, [(a, b), (own_row, b), (a, own_col), (own_row, own_col)], noise)
+
+
+@pytest.mark.parametrize("noise", [0.1, 1e-3])
+def test_repeats_of_a_cell_do_not_add_iterations(noise):
+    problem = zipf_problem(20_000, noise)
+    posterior = fast.solve_gp(problem)
+    assert posterior.n_iter < 60
+
+    # A cell's repeats say as much as their mean does, with the noise divided by their number.
+    cells, cell, counts = np.unique(20 * problem.rows + problem.cols, return_inverse=True, return_counts=True)
+    rows, cols = np.divmod(cells, 20)
+    k = sum(kernels.block(a, rows, rows) * kernels.block(b, cols, cols) for a, b in problem.kernels)
+    means = k @ np.linalg.solve(k + np.diag(noise / counts), np.bincount(cell, problem.y) / counts)
+    assert_allclose(posterior.mean(rows, cols), means, atol=1e-4)
+
+
+def test_the_woodbury_preconditioner_is_exact_on_repeated_cells():
+    p = zipf_problem(2_000, 0.3)
+    shared, by_row, _, by_cell = p.kernels
+    system = System(entries_of(p), [shared, by_row, by_cell], p.noise, effort=100)
     assert system.solve(p.y[None], 1e-3).n_iter <= 3
 
 
