@@ -126,12 +126,11 @@ def _measure_rounds(first: Trial) -> tuple[Trial, list[Gains], list[float]]:
 
 
 def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
+    """Gauss-Newton steps that share their slopes, which cost a solve per gain where a step costs one."""
+    splits = zip(rounds, best.fits, best.tests, strict=True)
+    slopes = np.hstack([each.slopes(fit, best.gains, test) for each, fit, test in splits])
     for _ in range(_MAX_STEPS):
-        slopes = [
-            each.slopes(fit, best.gains, test)
-            for each, fit, test in zip(rounds, best.fits, best.tests, strict=True)
-        ]
-        gains = best.gains.stepped(np.hstack(slopes), best.errors)
+        gains = best.gains.stepped(slopes, best.errors)
         fits = [
             each.fit(gains, fit.x, fit.system.subspace) for each, fit in zip(rounds, best.fits, strict=True)
         ]

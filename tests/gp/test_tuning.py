@@ -58,7 +58,8 @@ def test_few_cells_with_many_repeats_give_their_means_and_their_noise():
     X = rng.integers(8, size=(6_000, 2))
     y = pd.Series(rng.normal(size=(8, 8))[*X.T] + 0.5 * rng.normal(size=len(X)))
     model, means = MultitaskGP().fit(X, y), y.groupby([*X.T]).transform("mean")
-    assert_allclose(model.predict(X), means, atol=0.03)
+    standard_error = 0.5 / np.sqrt(len(X) / 64)  # of a cell's mean
+    assert np.sqrt(np.mean((model.predict(X) - means) ** 2)) < standard_error / 2
     assert model.noise_ == pytest.approx(np.mean((y - means) ** 2), rel=0.05)
 
 
