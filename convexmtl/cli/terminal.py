@@ -15,6 +15,10 @@ from convexmtl import progress
 
 
 class _Line(tqdm):  # type: ignore[type-arg]
+    monitor_interval = (
+        0  # its thread would wait for a lock that Ctrl-C left held, and the process could not end
+    )
+
     def __del__(self) -> None:
         """`_Bar` closes it. tqdm's own finaliser prints a traceback if Ctrl-C cut its constructor short."""
 
@@ -31,7 +35,9 @@ class _Bar:
             self.close()
             layout = None if total else "{desc} ... {elapsed}"
             self._stage = stage
-            self._bar = _Line(desc=stage, total=total, bar_format=layout, leave=False, disable=None)
+            self._bar = _Line(
+                desc=stage, total=total, bar_format=layout, miniters=1, leave=False, disable=None
+            )
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

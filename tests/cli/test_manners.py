@@ -6,10 +6,12 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tqdm
 
 import convexmtl
 from convexmtl import progress
@@ -84,6 +86,7 @@ def test_ctrl_c_while_a_progress_bar_is_first_drawn_leaves_no_traceback(monkeypa
         progress.report("reading")
     gc.collect()
     assert complaints == []
+    assert not any(isinstance(thread, tqdm.TMonitor) for thread in threading.enumerate())
 
 
 @posix
