@@ -14,6 +14,7 @@ from convexmtl.fast.blocks import Blocks
 from convexmtl.fast.cg import conjugate_gradients
 from convexmtl.fast.design import Design
 from convexmtl.fast.effects import Effects, Term
+from convexmtl.fast.threads import cores
 
 _DIRECT_WORK = 4_000  # operations that a direct solve may cost, for each one in a product with the border
 _DIRECT_ENTRIES = 50_000_000
@@ -23,6 +24,7 @@ _CG_REDUCTION, _CG_STEPS = 1e-2, 1000  # each call refines the last
 _DAMPING = 1e-14  # keeps the border definite where a ridge is lost in rounding
 
 
+@cores()  # NumPy and SciPy each have a BLAS, and the idle threads of one would spin against the other
 def regression_on(effects: Effects, by_task: Blocks, scale: float) -> "ByColumns | ByRows":
     """`by_task` holds each task's rows of [x 1], already weighted."""
     matrix = by_task.values.reshape(-1, effects.width)
