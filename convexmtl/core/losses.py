@@ -10,9 +10,7 @@ from convexmtl.core.arrays import as_positive
 class Loss:
     name: ClassVar[str]
     binary: ClassVar[bool] = False  # whether y must be ±1
-    robust: ClassVar[bool] = (
-        False  # whether it grows only linearly with a residual, so that outliers lose their pull
-    )
+    robust: ClassVar[bool] = False  # whether an outlier pulls no harder from further off
 
 
 class Squared(Loss):

@@ -16,6 +16,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.losses import implement
+from convexmtl.fast.methods import MAX_DENSE_ENTRIES
 from convexmtl.fast.solver import Solver
 from convexmtl.fast.threads import alone, cores, each
 from convexmtl.multilinear.folds import Split
@@ -23,6 +24,7 @@ from convexmtl.multilinear.rows import Rows
 
 MAX_ITER = 300  # a fit that stops short of its gap is still scored on what it predicts
 THREADED_CELLS = 50_000  # of x; on fewer, threads would only queue for the interpreter
+MOST_CELLS, MOST_ENTRIES = 5_000_000, 2_000_000  # of x and a dense W; past these, memory holds one solve
 FACTORISATIONS = 3  # kept for each fold, as the norms want different step sizes
 
 
@@ -68,13 +70,15 @@ Run = Callable[[list[Job]], list[Score]]
 
 @contextmanager
 def workers(n_jobs: int | None, whole: Problem) -> Iterator[Run]:
-    """joblib's, if it is asked for. Otherwise a large problem's folds take the cores that BLAS would have had."""
-    cells = len(whole.y) if whole.x is None else whole.x.size
-    if n_jobs is None and effective_n_jobs(None) == 1 and cells >= THREADED_CELLS:
-        yield partial(each, lambda job: Fold.score(*job))
-    else:
+    """joblib's, if it is asked for. Otherwise the folds take the cores that BLAS would have had."""
+    cells, size = len(whole.y) if whole.x is None else whole.x.size, math.prod(whole.shape)
+    if n_jobs is not None or effective_n_jobs(None) > 1 or cells < THREADED_CELLS:
         with cores(), Parallel(n_jobs, prefer="threads") as parallel:
             yield lambda jobs: parallel(delayed(_score_alone)(*job) for job in jobs)
+    elif cells > MOST_CELLS or MOST_ENTRIES < size <= MAX_DENSE_ENTRIES:
+        yield lambda jobs: [Fold.score(*job) for job in jobs]
+    else:
+        yield partial(each, lambda job: Fold.score(*job))
 
 
 def _score_alone(fold: Fold, norm: Norm, form: Form, start: Solution | None) -> Score:
