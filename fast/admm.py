@@ -17,6 +17,7 @@ from convexmtl.fast.splitting import Share, Splitting
 _RELAXATION = 1.8
 _FIRST_REVIEW = 5  # the step sizes are reviewed at this iteration, and at geometrically later ones
 _REVIEW_GROWTH = 2.4
+_WATCH_FROM = 15  # the iteration from which the iterates' movement is a guide to the step size
 _WORTH_CHANGING = 1.9  # new step sizes cost a factorisation, and Anderson's history
 _SHORT_MEMORY, _LONG_MEMORY = 8, 50  # a small problem that proves slow gets the long one
 
@@ -80,7 +81,7 @@ class Admm:
         while True:
             split.shrink(self.form)
             side.shrink()
-            if self._count == self._review * 3 // 5 >= split.watch_from:
+            if self._count == self._review * 3 // 5 >= _WATCH_FROM:
                 earlier = primal.copy(), state - primal
             if self._count == self._review:
                 self._review = int(self._count * _REVIEW_GROWTH)

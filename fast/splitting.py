@@ -72,7 +72,6 @@ class Splitting(ABC):
     tau: float  # the step that the loss sees
     step_factor: float  # from a balanced step to the one that does best
     gap_per_error: float  # a first guess at the gap, per unit of relative fixed-point residual
-    watch_from: int  # the iteration from which the iterates' movement is a guide to the step size
 
     def __init__(self, grid: Grid, weights: Iterable[tuple[int | None, float]]) -> None:
         self.grid = grid
@@ -129,7 +128,7 @@ class Splitting(ABC):
 class Sharing(Splitting):
     """The latent norms, and with a single block the matrix trace norm and ridge."""
 
-    step_factor, gap_per_error, watch_from = 2.4, 1.0, 15
+    step_factor, gap_per_error = 2.4, 1.0
 
     def total(self, steps: Floats) -> float:
         return float(steps.sum())
@@ -183,7 +182,7 @@ class Sharing(Splitting):
 class Consensus(Splitting):
     """The overlapped norm."""
 
-    step_factor, gap_per_error, watch_from = 1.7, 0.2, 200
+    step_factor, gap_per_error = 1.7, 0.2
 
     def total(self, steps: Floats) -> float:
         return float(1 / (1 / steps).sum())

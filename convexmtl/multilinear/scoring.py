@@ -17,7 +17,7 @@ from convexmtl.core.solution import Solution
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.losses import implement
 from convexmtl.fast.methods import MAX_DENSE_ENTRIES
-from convexmtl.fast.solver import Solver
+from convexmtl.fast.solving import Solver
 from convexmtl.fast.threads import alone, cores, each
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.rows import Rows
