@@ -17,7 +17,7 @@ from convexmtl import fast
 from convexmtl.core.arrays import Floats, as_integer, as_integers, as_positive, describe
 from convexmtl.core.errors import TooLargeError
 from convexmtl.core.norms import Norm
-from convexmtl.core.problem import Problem
+from convexmtl.core.problem import Problem, as_problem
 
 NORMS = ("overlapped", "latent", "scaled_latent")
 MAX_ENTRIES = 20_000_000  # of a tensor whose dual norm is drawn
@@ -88,9 +88,7 @@ def expected_dual_norm(
 
     With `weighting="tasks"` this is E‖D‖_dual / |S| of Lemma 1, and no constant is unknown. y plays no part.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
-    if math.prod(problem.shape) > MAX_ENTRIES:
+    if math.prod(as_problem(problem).shape) > MAX_ENTRIES:
         raise TooLargeError(f"W is {describe(problem.shape)}, past the limit of {MAX_ENTRIES:,} entries")
     rng, values = np.random.default_rng(seed), []
     for _ in range(as_integer(draws, "draws", least=2)):

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from convexmtl.core.arrays import as_integer
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Form, Norm, as_form, as_norm
-from convexmtl.core.problem import Problem
+from convexmtl.core.norms import Form, Norm, as_form, as_forms, as_norm
+from convexmtl.core.problem import Problem, as_problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast import methods
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.solving import Solver
 from convexmtl.fast.threshold import alpha_max, ridge_ceiling
@@ -58,14 +56,7 @@ def path(
     With neither, `n_alphas` values fall geometrically from `alpha_max` to a thousandth of it.
     The limits hold for each solve.
     """
-    if radii is None:
-        if alphas is None:
-            alphas = _default_alphas(problem, norm, as_integer(n_alphas, "n_alphas", least=1))
-        forms = [as_form(alpha, None) for alpha in alphas]
-    elif alphas is None:
-        forms = [as_form(None, radius) for radius in radii]
-    else:
-        raise ValueError("give alphas or radii, not both")
+    forms = as_forms(alphas, radii, n_alphas, lambda: _top(problem, norm))
     return _in_turn(problem, norm, forms, start, (tol, max_iter, max_seconds), callback, method)
 
 
@@ -78,7 +69,7 @@ def _in_turn(
     callback: Callable[[Solution], object] | None,
     method: str,
 ) -> list[Solution]:
-    norm, (tol, max_iter, _) = as_norm(norm, methods.checked(problem).shape), limits
+    norm, (tol, max_iter, _) = as_norm(norm, as_problem(problem).shape), limits
     _check_start(start, problem)
     solver, solutions = Solver(problem, kept=1), []
     for form in forms:
@@ -100,6 +91,6 @@ def _check_start(start: Solution | None, problem: Problem) -> None:
         raise ValueError(f"start has W of shape {start.shape}, but this problem's is {problem.shape}")
 
 
-def _default_alphas(problem: Problem, norm: str | Norm, count: int) -> list[float]:
+def _top(problem: Problem, norm: str | Norm) -> float:
     top = alpha_max(problem, norm)
-    return list(((ridge_ceiling(problem) if top == np.inf else top) or 1.0) * np.geomspace(1, 1e-3, count))
+    return ridge_ceiling(problem) if top == np.inf else top

@@ -64,7 +64,8 @@ class Terms:
 
     def positions(self) -> Ints:
         """For each task, the entry of the vector that multiplies each of `columns`."""
-        own = (term.view(np.arange(self.size)).take(term.level_of_task, axis=0) for term in self.terms)
+        entries = np.arange(self.size)
+        own = (term.view(entries).take(term.level_of_task, axis=0) for term in self.terms)
         return np.hstack([np.zeros((self.n_tasks, 0), np.int64), *own])
 
     def select(self, terms: list[Term]) -> tuple["Terms", Ints]:

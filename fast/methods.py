@@ -25,12 +25,6 @@ def simplest(norm: Norm, shape: Shape) -> Norm:
     return Latent({mode: sum(weights.values()) if isinstance(norm, Overlapped) else weights[mode]})
 
 
-def checked(problem: Problem) -> Problem:
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}")
-    return problem
-
-
 def is_sparse(problem: Problem) -> bool:
     """Whether W is too large to hold, or is large and many of its tasks have no rows."""
     size, filled = math.prod(problem.shape), len(problem.y) / math.prod(problem.task_shape)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexmtl.core.arrays import Floats, as_floats, as_positive
+from convexmtl.core.arrays import Floats, as_positive, as_tensor
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
 from convexmtl.fast import methods
@@ -81,9 +81,7 @@ class _Pinned(_Linear):
 
 def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, float]:
     """The tensor as a flat unit vector, and its length."""
-    array = as_floats(tensor, "tensor")
-    if array.ndim == 0 or array.size == 0:
-        raise ValueError(f"tensor needs at least one mode and one entry, but its shape is {array.shape}")
+    array = as_tensor(tensor)
     size = float(np.linalg.norm(array))
     grid = Grid(array.shape, array.shape, np.arange(array.size))
     return (

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
-from convexmtl.core.problem import Problem
+from convexmtl.core.problem import Problem, as_problem
 from convexmtl.fast import dense, methods
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.driver import Limits
@@ -30,7 +30,7 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     For the overlapped norm it is an upper bound within a share `tol`. Where rows lie on a kink of the absolute or
     hinge loss it is an upper bound too: as a rule within 1e-4, but with effects it may be looser.
     """
-    norm = methods.simplest(as_norm(norm, methods.checked(problem).shape), problem.shape)
+    norm = methods.simplest(as_norm(norm, as_problem(problem).shape), problem.shape)
     if isinstance(norm, Ridge):
         return np.inf
     sparse = isinstance(norm, Latent) and methods.is_sparse(problem)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import cvxpy as cp
 import numpy as np
 
-from convexmtl.core.arrays import as_integer
-from convexmtl.core.norms import Constraint, Norm, Ridge, as_form
+from convexmtl.core.norms import Constraint, Norm, Ridge, as_form, as_forms
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
@@ -51,16 +50,13 @@ def path(
 ) -> list[Solution]:
     """`solve` at each alpha or radius in turn, compiled once. By default, `alpha_max` to 1/1000 of it."""
     norm = norm_for(problem, norm)
-    if alphas is not None and radii is not None:
-        raise ValueError("give alphas or radii, not both")
-    if alphas is None and radii is None:
-        shares = np.geomspace(1, 1e-3, as_integer(n_alphas, "n_alphas", least=1))
-        top = (
+
+    def top() -> float:
+        return (
             _ridge_start(problem) if isinstance(norm, Ridge) else alpha_max(problem, norm, max_size=max_size)
         )
-        alphas = shares * (top or 1.0)
-    forms = [as_form(alpha, None) for alpha in (() if alphas is None else alphas)]
-    forms += [as_form(None, radius) for radius in (() if radii is None else radii)]
+
+    forms = as_forms(alphas, radii, n_alphas, top)
     if not forms:
         raise ValueError("a path needs at least one alpha or radius")
     compiled = Solver(problem, norm, forms[0], solver, max_size)

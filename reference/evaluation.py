@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.core.arrays import Floats, as_tensor
 from convexmtl.core.norms import Latent, Norm, Overlapped, as_norm
 from convexmtl.core.tensors import Dense
 from convexmtl.reference import norms
@@ -66,7 +66,5 @@ def _dual_at(array: Floats, norm: norms.Norm) -> float:
 
 
 def _checked(tensor: ArrayLike, norm: str | Norm) -> tuple[Floats, Norm]:
-    array = as_floats(tensor, "tensor")
-    if array.ndim == 0 or array.size == 0:
-        raise ValueError(f"tensor needs at least one mode and one entry, but its shape is {array.shape}")
+    array = as_tensor(tensor)
     return array, as_norm(norm, array.shape)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 
 from convexmtl.core.norms import Norm, Penalty, Ridge, as_form, as_norm
-from convexmtl.core.problem import Problem
+from convexmtl.core.problem import Problem, as_problem
 from convexmtl.reference.conic import MAX_SIZE, check_program
 from convexmtl.reference.design import effect_designs, weights_design
 from convexmtl.reference.losses import implement
@@ -67,6 +67,4 @@ def formulate(
 
 
 def norm_for(problem: Problem, norm: str | Norm) -> Norm:
-    if not isinstance(problem, Problem):
-        raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
-    return as_norm(norm, problem.shape)
+    return as_norm(norm, as_problem(problem).shape)

@@ -15,9 +15,8 @@ from convexmtl import progress
 
 
 class _Line(tqdm):  # type: ignore[type-arg]
-    monitor_interval = (
-        0  # its thread would wait for a lock that Ctrl-C left held, and the process could not end
-    )
+    # The monitor's thread would wait for a lock that Ctrl-C left held, and the process could not end.
+    monitor_interval = 0
 
     def __del__(self) -> None:
         """`_Bar` closes it. tqdm's own finaliser prints a traceback if Ctrl-C cut its constructor short."""

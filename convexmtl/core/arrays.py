@@ -58,6 +58,13 @@ def as_floats(values: ArrayLike, name: str, ndim: int | None = None, *, allow_na
     return array
 
 
+def as_tensor(tensor: ArrayLike) -> Floats:
+    array = as_floats(tensor, "tensor")
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"tensor needs at least one mode and one entry, but its shape is {array.shape}")
+    return array
+
+
 def as_levels(values: ArrayLike, shape: Shape, name: str, *, least: int = 0) -> Ints:
     """A read-only (rows, modes) copy of zero-based levels on a grid of `shape`."""
     given = np.asarray(values)

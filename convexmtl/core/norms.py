@@ -1,8 +1,10 @@
 """The norms ‖W‖, and the penalty or constraint built on one, as descriptions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from convexmtl.core.arrays import Shape, as_integer, as_positive
 
@@ -96,3 +98,16 @@ def as_form(alpha: float | None, radius: float | None) -> Form:
     if radius is None:
         return Penalty(as_positive(alpha, "alpha"))
     return Constraint(as_positive(radius, "radius", allow_zero=True))
+
+
+def as_forms(
+    alphas: Iterable[float] | None, radii: Iterable[float] | None, n_alphas: int, top: Callable[[], float]
+) -> list[Form]:
+    """A path. With neither alphas nor radii, `n_alphas` values fall geometrically from `top()` to 1/1000 of it."""
+    if radii is not None:
+        if alphas is not None:
+            raise ValueError("give alphas or radii, not both")
+        return [as_form(None, radius) for radius in radii]
+    if alphas is None:
+        alphas = np.geomspace(1, 1e-3, as_integer(n_alphas, "n_alphas", least=1)) * (top() or 1.0)
+    return [as_form(alpha, None) for alpha in alphas]

@@ -202,6 +202,12 @@ class Problem:
         return weights
 
 
+def as_problem(problem: Problem) -> Problem:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"the first argument must be a Problem, not {type(problem).__name__}")
+    return problem
+
+
 def _distinct(values: Iterable[int], name: str) -> tuple[int, ...]:
     integers = as_integers(values, name, least=0)
     if len(set(integers)) < len(integers):

@@ -45,7 +45,7 @@ class Equations:
     def __init__(self, designs: Sequence[Design], shared: int, cluster_size: int) -> None:
         border, families = _arrange(designs, shared, cluster_size)
         order = [block for part in (border, *families) for block in part]
-        self.block_of = np.repeat(order, [len(designs[block].energy) for block in order])
+        self.block_of = np.repeat(order, [designs[block].matrix.shape[1] for block in order])
         self.parts = [
             hstack([designs[block].matrix for block in part], "csr") for part in (border, *families)
         ]
@@ -132,7 +132,7 @@ def _arrange(designs: Sequence[Design], shared: int, cluster_size: int) -> tuple
     """The blocks of the border, and of each family."""
 
     def width(blocks: Sequence[int]) -> int:
-        return sum(len(designs[block].energy) for block in blocks)
+        return sum(designs[block].matrix.shape[1] for block in blocks)
 
     border: list[int] = list(range(1 + shared))
     families: list[list[int]] = []
