@@ -1,8 +1,20 @@
-"""Hand-written solvers for real sizes. Each answer carries a duality gap or a residual."""
+"""Hand-written solvers for real sizes. Each answer carries a duality gap or a residual.
+
+`__all__` is for users. The estimators also build on the other names here, and on those of `fast.effects` and
+`fast.gp`; they import nothing deeper.
+"""
 
 from convexmtl.fast.api import path, solve
+from convexmtl.fast.driver import Limits as Limits
 from convexmtl.fast.gp.solve import solve_gp
+from convexmtl.fast.linalg.threads import alone as alone
+from convexmtl.fast.linalg.threads import cores as cores
+from convexmtl.fast.linalg.threads import each as each
+from convexmtl.fast.losses import implement as implement
+from convexmtl.fast.methods import MAX_DENSE_ENTRIES as MAX_DENSE_ENTRIES
 from convexmtl.fast.norms import dual_norm, norm_value
+from convexmtl.fast.solving import Solver as Solver
 from convexmtl.fast.threshold import alpha_max
+from convexmtl.fast.threshold import ridge_ceiling as ridge_ceiling
 
 __all__ = ["alpha_max", "dual_norm", "norm_value", "path", "solve", "solve_gp"]

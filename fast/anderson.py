@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 Singles = NDArray[np.float32]
 

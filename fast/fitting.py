@@ -11,7 +11,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.admm import Side
-from convexmtl.fast.regression import regression_on
+from convexmtl.fast.effects.regression import regression_on
 from convexmtl.fast.rows import Rows
 from convexmtl.fast.splitting import Share
 from convexmtl.fast.start import Start

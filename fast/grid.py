@@ -7,7 +7,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints, Shape
 from convexmtl.core.tensors import Factored
 from convexmtl.fast import spectral
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 
 class Grid:

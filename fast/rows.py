@@ -11,8 +11,8 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints, flat_index
 from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
-from convexmtl.fast.blocks import Blocks
-from convexmtl.fast.effects import Effects
+from convexmtl.fast.effects.terms import Effects
+from convexmtl.fast.linalg.block_diagonal import Blocks
 
 _LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
 

@@ -7,7 +7,7 @@ low, the leading subspace is followed rather than found again. Otherwise the Gra
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 _GRAM_RESOLUTION = 1e-4  # below this share of the largest, squaring leaves singular values too few digits
 _TINY = 14

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.threads import cores
+from convexmtl.fast.linalg.threads import cores
 from convexmtl.gp.cold import terms_for_all_levels
 from convexmtl.gp.evidence import maximise_evidence
 from convexmtl.gp.features import PATTERN_BLOCKS, Blocks, describe_levels, side_blocks

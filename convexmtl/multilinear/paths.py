@@ -11,7 +11,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Constraint, Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast.threshold import alpha_max, ridge_ceiling
+from convexmtl.fast import alpha_max, ridge_ceiling
 from convexmtl.multilinear.scoring import Score
 from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tolerances import Tolerances

@@ -14,11 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from convexmtl.core.norms import Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast.driver import Limits
-from convexmtl.fast.losses import implement
-from convexmtl.fast.methods import MAX_DENSE_ENTRIES
-from convexmtl.fast.solving import Solver
-from convexmtl.fast.threads import alone, cores, each
+from convexmtl.fast import MAX_DENSE_ENTRIES, Limits, Solver, alone, cores, each, implement
 from convexmtl.multilinear.folds import Split
 from convexmtl.multilinear.rows import Rows
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from convexmtl.core.losses import Loss
-from convexmtl.fast.losses import implement
+from convexmtl.fast import implement
 from convexmtl.multilinear.folds import enough_held_out
 from convexmtl.multilinear.rows import Rows
 from convexmtl.multilinear.units import pulled_in

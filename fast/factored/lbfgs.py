@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from convexmtl.core.arrays import Reals
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 _LEAST_MEMORY, _MOST_MEMORY = 4, 12
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
+from convexmtl.fast.linalg.threads import available, each
 from convexmtl.fast.rows import Rows
-from convexmtl.fast.threads import available, each
 
 Index = NDArray[np.uint32]
 _THREADED_WORK = 4_000_000

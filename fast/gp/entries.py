@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from convexmtl.core.arrays import Ints, Reals
 from convexmtl.fast.gp import loops
 from convexmtl.fast.gp.loops import aligned
-from convexmtl.fast.threads import MAX_THREADS, each
+from convexmtl.fast.linalg.threads import MAX_THREADS, each
 
 SPARSE_COST = 4  # a multiply-add in a sparse loop costs about this many in a matrix product
 _PIECE = 2**24  # multiply-adds that repay starting a thread

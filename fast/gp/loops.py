@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexmtl.core.arrays import Ints, Reals
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Reals:

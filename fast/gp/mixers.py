@@ -12,7 +12,7 @@ from convexmtl.core.arrays import Reals
 from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.kernels import root
 from convexmtl.fast.gp.loops import padded
-from convexmtl.fast.threads import each
+from convexmtl.fast.linalg.threads import each
 
 _STRIP = 128  # columns
 

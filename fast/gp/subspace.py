@@ -8,10 +8,10 @@ from scipy.linalg import qr
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.kernels import Diagonal, Term
-from convexmtl.fast.cg import Operator
 from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.covariance import cell_variances, independent_terms
 from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.linalg.cg import Operator
 
 _BLOCK = 2**19  # entries of Z built at a time
 _MAX_LOCAL = 8

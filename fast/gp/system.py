@@ -9,14 +9,14 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
-from convexmtl.fast.cg import conjugate_gradients
 from convexmtl.fast.gp.covariance import Covariance, check_workspace
 from convexmtl.fast.gp.entries import Entries
 from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky
 from convexmtl.fast.gp.margins import Margins
 from convexmtl.fast.gp.subspace import Subspace
 from convexmtl.fast.gp.woodbury import Woodbury
-from convexmtl.fast.threads import cores, each
+from convexmtl.fast.linalg.cg import conjugate_gradients
+from convexmtl.fast.linalg.threads import cores, each
 
 MAX_ITER = 10_000
 _PATIENCE = 300  # iterations before a larger preconditioner and float64 are worth their cost

@@ -16,7 +16,7 @@ from convexmtl.fast.gp import kernels
 from convexmtl.fast.gp.covariance import independent_terms
 from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky, covariances
 from convexmtl.fast.gp.system import System
-from convexmtl.fast.threads import MAX_THREADS, each
+from convexmtl.fast.linalg.threads import MAX_THREADS, each
 
 MAX_KEPT = 1_500_000_000  # numbers in the solutions for all samples: 6 GB
 _RESIDUAL = 0.03  # of a draw's solve, in deviations of the noise: it moves a variance far less than sampling

@@ -9,7 +9,7 @@ import pytest
 
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
 from convexmtl.fast import fitting
-from convexmtl.fast.regression import regression_on
+from convexmtl.fast.effects.regression import regression_on
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
 

@@ -8,10 +8,11 @@ from scipy import linalg, optimize
 
 from convexmtl import Effect, Problem
 from convexmtl.core.losses import LOSSES
-from convexmtl.fast import losses, regression
-from convexmtl.fast.blocks import Blocks
+from convexmtl.fast import losses
+from convexmtl.fast.effects import regression
 from convexmtl.fast.factored import operator_norm
 from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.linalg.block_diagonal import Blocks
 from convexmtl.fast.rows import Rows
 from convexmtl.fast.shrinker import Shrinker
 

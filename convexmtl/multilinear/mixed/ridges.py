@@ -11,7 +11,7 @@ import numpy as np
 
 from convexmtl.core.losses import Loss
 from convexmtl.core.problem import Effect
-from convexmtl.fast.losses import implement
+from convexmtl.fast import implement
 from convexmtl.multilinear.mixed.blocks import supported_blocks
 from convexmtl.multilinear.mixed.likelihood import Estimate, MixedModel
 from convexmtl.multilinear.rows import Rows

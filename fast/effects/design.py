@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.blocks import Blocks
-from convexmtl.fast.compiled import compiled
-from convexmtl.fast.effects import Terms
+from convexmtl.fast.effects.terms import Terms
+from convexmtl.fast.linalg.block_diagonal import Blocks
+from convexmtl.fast.linalg.jit import compiled
 
 _BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 _DEPENDENT = 1e-13  # a column is dropped once this share of its length is left
 _LAPACK_WORK = 2_000_000  # from this many operations, a block is worth a call to LAPACK

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats, Ints, Shape, flat_index
 from convexmtl.core.problem import Problem
-from convexmtl.fast.compiled import compiled
+from convexmtl.fast.linalg.jit import compiled
 
 Number = TypeVar("Number", np.float64, np.int64)
 

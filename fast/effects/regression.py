@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.blocks import Blocks
-from convexmtl.fast.cg import conjugate_gradients
-from convexmtl.fast.design import Design
-from convexmtl.fast.effects import Effects, Term
-from convexmtl.fast.threads import cores
+from convexmtl.fast.effects.design import Design
+from convexmtl.fast.effects.terms import Effects, Term
+from convexmtl.fast.linalg.block_diagonal import Blocks
+from convexmtl.fast.linalg.cg import conjugate_gradients
+from convexmtl.fast.linalg.threads import cores
 
 _DIRECT_WORK = 4_000  # operations that a direct solve may cost, for each one in a product with the border
 _DIRECT_ENTRIES = 50_000_000

@@ -1,0 +1,1 @@
+"""The effects: their design matrix, and the ridge equations on them."""
