@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from convexmtl.cli import sides as side_tables
 from convexmtl.cli.features import FeatureChoice, checked_labels
 from convexmtl.cli.inputs import read_main_table, side_files
 from convexmtl.columns import label_key
+from convexmtl.columns.sides import SideTable, join
 from convexmtl.core.losses import LOSSES
 from convexmtl.files.cells import Column
 from convexmtl.files.reading import read_table
@@ -30,7 +30,7 @@ class Dataset:
     tasks: list[str]
     features: list[str]  # of the main table
     dates: list[str]  # the features that count in seconds
-    sides: side_tables.Sides
+    sides: tuple[SideTable, ...]
     columns_left_out: dict[str, str]  # with the reason
     n_rows: int
     rows_left_out: dict[str, int]  # by reason
@@ -41,8 +41,8 @@ class Dataset:
 
     def joined(self) -> pd.DataFrame:
         """The task labels and every feature, those of the side tables included."""
-        keys_only = [key for key in self.sides if key not in self.tasks + self.features]
-        return side_tables.join(self.rows, self.sides).drop(columns=keys_only)
+        keys_only = [side.column for side in self.sides if side.column not in self.tasks + self.features]
+        return join(self.rows, self.sides).drop(columns=keys_only)
 
     def stacked(self) -> "Dataset":
         """One row per target value, with the target's name as one more task label."""
@@ -71,11 +71,11 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
 
     choice = FeatureChoice(args, table, sides, {"a task": tasks, "a target": targets})
     features = choice.read(table, tasks + targets, optional=list(sides), usable=not gp)
-    frames: dict[str, pd.DataFrame] = {}
+    frames: dict[str, SideTable] = {}
     for column, side in sides.items():
-        found = side_tables.keyed(choice.read(side, [keys[column].name], column), keys[column])
+        found = _keyed(choice.read(side, [keys[column].name], column), keys[column])
         if found.shape[1]:
-            frames[column] = found
+            frames[column] = SideTable(column, found)
     labels = pd.DataFrame({name: checked_labels(table.column(name)) for name in [*tasks, *frames]})
     y = pd.DataFrame(
         {
@@ -88,11 +88,19 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     if table is not whole:
         rows_left_out["totals"] = 1
     for column, frame in frames.items():
-        side_tables.check_covered(labels[column][kept], frame, files[column].path, required=True)
+        frame.check_covers(labels[column][kept], fitting=True, source=files[column].path)
     rows = pd.concat([labels, features.drop(columns=labels.columns, errors="ignore")], axis=1)
     names, n_rows = list(features.columns), int(kept.sum())
     return Dataset(
-        rows[kept], y[kept], tasks, names, choice.dates, frames, choice.left_out, n_rows, rows_left_out
+        rows[kept],
+        y[kept],
+        tasks,
+        names,
+        choice.dates,
+        tuple(frames.values()),
+        choice.left_out,
+        n_rows,
+        rows_left_out,
     )
 
 
@@ -132,3 +140,16 @@ def _complete_rows(labels: pd.DataFrame, y: pd.DataFrame, table: Table) -> tuple
     if not kept.any():
         raise ValueError(f"{table.path} has no row with both a target and every task label")
     return kept, {reason: count for reason, count in left_out.items() if count}
+
+
+def _keyed(features: pd.DataFrame, key: Column) -> pd.DataFrame:
+    """`features` indexed by the labels in `key`. Rows without a label describe nothing, and go."""
+    labels = key.labels().dropna().astype(str).map(label_key)
+    if (repeats := labels.duplicated()).any():
+        label = labels[repeats].iloc[0]
+        first, second = labels.index[labels == label][:2]
+        raise ValueError(
+            f"{key.path}, rows {first} and {second}: column {labels.name!r} has {label!r} twice, but a side "
+            "table needs one row per label"
+        )
+    return features.loc[labels.index].set_axis(labels.tolist())

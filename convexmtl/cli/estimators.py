@@ -54,10 +54,13 @@ def gaussian_process(args: Namespace, data: Dataset) -> tuple[Any, Dataset]:
         if len(Units.of(data.targets.to_numpy(), np.ones(len(data.rows))).scale) > 1:
             raise ValueError("--model gp needs its targets in the same units; the multilinear model does not")
         data = data.stacked()
-    if strangers := [column for column in data.sides if column not in data.tasks]:
+    if strangers := [side.column for side in data.sides if side.column not in data.tasks]:
         raise ValueError(f"--side {strangers[0]}: with --model gp, a side table describes one of the --tasks")
     gp = convexmtl.MultitaskGP(
-        tasks=data.tasks, side=dict(data.sides) or None, kernel=args.kernel or "auto", random_state=args.seed
+        tasks=data.tasks,
+        side={side.column: side.attributes for side in data.sides} or None,
+        kernel=args.kernel or "auto",
+        random_state=args.seed,
     )
     return gp, data
 

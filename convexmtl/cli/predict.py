@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli import sides as side_tables
 from convexmtl.cli.dataset import TARGET_MODE
 from convexmtl.cli.inputs import read_main_table
 from convexmtl.cli.outputs import check_table_output, deliver
@@ -42,10 +41,12 @@ def run(args: Namespace) -> int:
 def with_predictions(saved: ModelFile, table: Table, *, std: bool) -> Table:
     recipe = Recipe.of(saved)
     X = recipe.apply(table)
-    for key, side in recipe.sides.items():
-        side_tables.check_covered(table.column(key).labels(), side, "the model's side table", required=False)
+    for side in recipe.sides:
+        side.check_covers(table.column(str(side.column)).labels(), fitting=False)
     for feature in saved.model.encoder_.columns if tensor_fits(saved.model) else ():
-        if isinstance(feature, Category) and not any(feature.name in side for side in recipe.sides.values()):
+        if isinstance(feature, Category) and not any(
+            feature.name in side.attributes for side in recipe.sides
+        ):
             _check_known(X[feature.name].dropna(), feature, table)
     stacked = {f"_{name}": X.assign(**{TARGET_MODE: name}) for name in saved.notes.get("stacked", [])}
     columns = {

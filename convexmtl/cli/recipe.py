@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli import sides as side_tables
 from convexmtl.cli.dataset import Dataset
 from convexmtl.cli.inputs import table_format
+from convexmtl.columns.sides import SideTable, join
 from convexmtl.files.models import ModelFile, State
 from convexmtl.files.tables import Table
 from convexmtl.fitted import tensor_fits
@@ -23,7 +23,7 @@ def notes_on(model: Any, data: Dataset, args: Namespace) -> State:
         "missing": table_format(args).missing,
         "dates": data.dates,
         "stacked": list(data.targets) if gp and data.targets.shape[1] > 1 else [],
-        "sides": {} if gp else {key: side_tables.to_notes(side) for key, side in data.sides.items()},
+        "sides": () if gp else data.sides,
     }
 
 
@@ -32,13 +32,15 @@ class Recipe:
     """`kinds` gives each column of X, in order, as "number", "category" (task labels too) or "ignored"."""
 
     kinds: dict[Hashable, str]
-    sides: side_tables.Sides
+    sides: tuple[SideTable, ...]
     dates: list[str] | None = None  # the numbers that were dates, if that is known
 
     @classmethod
     def of(cls, saved: ModelFile) -> Self:
         """The model knows its columns, so one that was saved from Python serves as well."""
-        sides = {key: side_tables.from_notes(side) for key, side in saved.notes.get("sides", {}).items()}
+        sides = saved.notes.get("sides", ())
+        if saved.version == 1:
+            sides = tuple(_side_of_version1(column, **side) for column, side in dict(sides).items())
         if not tensor_fits(saved.model):
             tasks = saved.model.tasks_[:1] if saved.notes.get("stacked") else saved.model.tasks_
             return cls(dict.fromkeys(tasks, "category"), sides)
@@ -47,8 +49,8 @@ class Recipe:
         return cls({name: kinds.get(name, "category") for name in columns}, sides, saved.notes.get("dates"))
 
     def apply(self, table: Table) -> pd.DataFrame:
-        keys = pd.DataFrame({key: table.column(key).labels() for key in self.sides}, index=table.cells.index)
-        joined = side_tables.join(keys, self.sides)
+        keys = {side.column: table.column(str(side.column)).labels() for side in self.sides}
+        joined = join(pd.DataFrame(keys, index=table.cells.index), self.sides)
         columns = {name: joined[name] if name in joined else self._read(table, name) for name in self.kinds}
         return pd.DataFrame(columns, index=table.cells.index)
 
@@ -67,3 +69,11 @@ class Recipe:
                 f"{table.path}: column {name!r} holds {found}, but the model was fitted on {fitted}"
             )
         return values
+
+
+def _side_of_version1(column: str, labels: list[str], columns: dict[str, Any]) -> SideTable:
+    typed = {
+        name: cells if isinstance(cells, np.ndarray) else pd.Categorical(cells)
+        for name, cells in columns.items()
+    }
+    return SideTable(column, pd.DataFrame(typed, index=labels))

@@ -1,31 +1,30 @@
 """Model files: a NumPy .npz archive of plain arrays and one JSON header. Nothing is pickled.
 
-An estimator describes itself as a *state*: dicts with text keys and lists, nested at will, whose leaves
-are JSON values or arrays. The arrays become members of the archive, and the header says where each belongs.
+An estimator describes itself as a *state*, a dict of whatever `codec` can write.
 """
 
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
-from numpy.typing import NDArray
 
 import convexmtl
 from convexmtl.files.atomic import FilePath, atomic_write
+from convexmtl.files.codec import Decoder, Encoder, home_of, resolve
+from convexmtl.files.tags import ESTIMATORS
 
-FORMAT_VERSION = 1
-ESTIMATORS = ("MultilinearRegressor", "MultilinearClassifier", "MultitaskGP")  # all that a file may name
+FORMAT_VERSION = 2
 
 State = dict[str, Any]
-_Address = tuple[str | int, ...]
 
 # What zipfile, NumPy, json and an estimator's `from_state` raise between them on damaged bytes.
 _DAMAGE = (
@@ -51,27 +50,43 @@ class Saveable(Protocol):
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A fitted estimator, and the notes that the program which saved it kept beside it."""
+    """An estimator's state, and the notes that the program which saved it kept beside it.
 
-    model: Any
+    The state is always that of the current version. The notes are as they were written.
+    """
+
+    path: FilePath
+    version: int
+    estimator: str
+    state: State
     notes: State
+
+    @cached_property
+    def model(self) -> Any:
+        """The estimator. Building it imports scikit-learn, which reading the state does not."""
+        kind = resolve(ESTIMATORS[self.estimator].home)
+        with _blaming(self.path, "is a damaged model file"):
+            return kind.from_state(self.state)
 
 
 def save_model(path: FilePath, model: Saveable, notes: State | None = None) -> None:
-    """Write `model` to exactly `path`, atomically. Tuples in a state come back as lists."""
-    estimator = next(kind.__name__ for kind in type(model).__mro__ if kind.__name__ in ESTIMATORS)
-    arrays: dict[_Address, NDArray[Any]] = {}
+    """Write `model` to exactly `path`, atomically."""
+    with atomic_write(path) as file:
+        write_model(file, model, notes)
+
+
+def write_model(file: BinaryIO, model: Saveable, notes: State | None = None) -> None:
+    tags = {estimator.home: tag for tag, estimator in ESTIMATORS.items()}
+    encode = Encoder()
     header = {
         "format": "convexmtl model",
         "version": FORMAT_VERSION,
         "written_by": convexmtl.__version__,
-        "estimator": estimator,
-        "state": _lift_arrays(model.to_state(), ("state",), arrays),
-        "notes": _lift_arrays(notes or {}, ("notes",), arrays),
-        "arrays": list(arrays),
+        "estimator": next(tags[home] for home in map(home_of, type(model).__mro__) if home in tags),
+        "state": encode(model.to_state()),
+        "notes": encode(notes or {}),
     }
-    with atomic_write(path) as file:
-        np.savez(file, *arrays.values(), header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+    np.savez(file, *encode.arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
 
 
 def load(path: FilePath) -> Any:
@@ -95,15 +110,23 @@ def read_model(path: FilePath) -> ModelFile:
                 f"{convexmtl.__version__} reads up to version {FORMAT_VERSION}: upgrade convexmtl"
             )
         with _blaming(path, "is a damaged model file"):
-            if header["estimator"] not in ESTIMATORS:
-                raise ValueError(header["estimator"])
-            for index, (*parents, last) in enumerate(header["arrays"]):
-                holder = header
-                for key in parents:
-                    holder = holder[key]
-                holder[last] = archive[f"arr_{index}"]
-            estimator = getattr(convexmtl, header["estimator"])
-            return ModelFile(estimator.from_state(header["state"]), header["notes"])
+            estimator = ESTIMATORS[header["estimator"]]
+            if version == 1:
+                _place_arrays(header, archive)
+                state, notes = resolve(estimator.version1 or "")(header["state"]), header["notes"]
+            else:
+                decode = Decoder(lambda number: archive[f"arr_{number}"])
+                state, notes = decode(header["state"]), decode(header["notes"])
+            return ModelFile(path, version, header["estimator"], dict(state), dict(notes))
+
+
+def _place_arrays(header: State, archive: "NpzFile[Any]") -> None:
+    """Version 1 has null in place of each array, and lists the keys that lead there."""
+    for number, (*parents, last) in enumerate(header["arrays"]):
+        holder = header
+        for key in parents:
+            holder = holder[key]
+        holder[last] = archive[f"arr_{number}"]
 
 
 @contextmanager
@@ -112,19 +135,3 @@ def _blaming(path: FilePath, fault: str) -> Iterator[None]:
         yield
     except _DAMAGE as error:
         raise ValueError(f"{path} {fault}") from error
-
-
-def _lift_arrays(value: Any, address: _Address, arrays: dict[_Address, NDArray[Any]]) -> Any:
-    """`value` as plain JSON, with each array moved to `arrays` and null left in its place."""
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        arrays[address] = value
-        return None
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _lift_arrays(item, (*address, key), arrays) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_lift_arrays(item, (*address, index), arrays) for index, item in enumerate(value)]
-    if isinstance(value, np.bool_ | np.number):
-        return value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    raise TypeError(f"cannot save {'.'.join(map(str, address))} without pickle: it is {value!r:.80}")

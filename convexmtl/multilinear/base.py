@@ -1,6 +1,7 @@
 """What the regressor and the classifier share: holding a fit, applying it to new rows, and saving it."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,13 +15,13 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.losses import Loss
 from convexmtl.core.norms import Norm
 from convexmtl.core.problem import Effect, Problem
+from convexmtl.core.solution import Dual
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.models import State, save_model
 from convexmtl.multilinear.fitting import Fit
 from convexmtl.multilinear.layout import Layout
 from convexmtl.multilinear.predictor import Predictor
 from convexmtl.multilinear.readable import Readable
-from convexmtl.multilinear.state import pack, unpack
 
 
 class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
@@ -92,11 +93,13 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
         for name in ("cv", "random_state"):  # splitters and generators are objects, and only serve `fit`
             if not isinstance(parameters[name], Integral | None):
                 del parameters[name]
-        return {"parameters": pack(parameters), "fits": pack(self._fits)}
+        no_rows = Dual(np.zeros(0))  # the dual point holds a residual for every training row
+        fits = tuple(replace(fit, solution=replace(fit.solution, dual=no_rows)) for fit in self._fits)
+        return {"parameters": parameters, "fits": fits}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**unpack(state["parameters"]))._hold(unpack(state["fits"]), ())
+        return cls(**state["parameters"])._hold(state["fits"], ())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

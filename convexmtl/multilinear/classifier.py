@@ -24,7 +24,6 @@ from convexmtl.files.models import State
 from convexmtl.multilinear.base import Multilinear, mean_score
 from convexmtl.multilinear.fitting import fit
 from convexmtl.multilinear.settings import Settings
-from convexmtl.multilinear.state import pack, unpack
 from convexmtl.multilinear.training import prepare, target_frame
 from convexmtl.multilinear.weights import as_row_counts
 
@@ -125,12 +124,12 @@ class MultilinearClassifier(ClassifierMixin, Multilinear):  # type: ignore[misc]
         return mean_score(accuracy_score, truth, best, sample_weight)
 
     def to_state(self) -> State:
-        return super().to_state() | {"classes": pack(self.classes_)}
+        return super().to_state() | {"classes": self.classes_}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        model, classes = super().from_state(state), unpack(state["classes"])
-        model.classes_ = np.array(classes, dtype=object) if isinstance(classes, list) else classes
+        model = super().from_state(state)
+        model.classes_ = state["classes"]
         return model
 
     def _per_row(self, z: Floats) -> Floats:

@@ -297,7 +297,7 @@ def test_several_targets_are_the_second_mode_of_a_gp(run, sales):
         (f"{FIT} --encoding klingon", "no such encoding"),
         (f"{FIT} --side sales.csv", "--side takes COLUMN=FILE"),
         (f"{FIT} --side shop=sales.csv", "twice, but a side table needs one row per label"),
-        (f"{FIT} --side shop=other.csv", "other.csv has none of the labels in column 'shop'"),
+        (f"{FIT} --side shop=other.csv", "other.csv lists none of the labels in column 'shop'"),
         ("predict model.npz other.csv", "other.csv has no column 'season'"),
         ("predict sales.csv model.npz", "sales.csv is not a convexmtl model file"),
         ("predict model.npz sales.csv --std", "--std needs a Gaussian process"),

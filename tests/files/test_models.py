@@ -11,10 +11,12 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import convexmtl
 from convexmtl import load
-from convexmtl.files.models import ESTIMATORS, FORMAT_VERSION, read_model, save_model
+from convexmtl.cli import main
+from convexmtl.files.models import FORMAT_VERSION, read_model, save_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TASKS = ["shop", "season"]
+ESTIMATORS = ("MultilinearRegressor", "MultilinearClassifier", "MultitaskGP")
 
 
 def example(estimator):
@@ -34,7 +36,7 @@ def example(estimator):
 def outputs(model, X):
     if isinstance(model, convexmtl.MultitaskGP):
         return np.column_stack(model.predict(X, return_std=True))
-    return getattr(model, "decision_function", model.predict)(X)[:, None]
+    return getattr(model, "decision_function", model.predict)(X).reshape(len(X), -1)
 
 
 @pytest.fixture(scope="module")
@@ -61,13 +63,30 @@ def test_a_reloaded_model_predicts_identically(estimator, tmp_path):
     np.testing.assert_array_equal(again.predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_files_of_every_format_version_still_predict(estimator, version):
-    file = read_model(FIXTURES / f"{estimator}-v{version}.npz")
-    np.testing.assert_allclose(
-        outputs(file.model, pd.DataFrame(file.notes["X"])), file.notes["outputs"], 1e-6
-    )
+@pytest.mark.filterwarnings("ignore::convexmtl.UnseenLabelWarning")
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in FIXTURES.glob("*.npz") if not path.name.startswith("command"))
+)
+def test_files_of_every_format_version_still_predict(name, tmp_path):
+    file = read_model(FIXTURES / name)
+    X, then = pd.DataFrame(file.notes["X"]), file.notes
+    file.model.save(tmp_path / "again.npz")
+    for model in (file.model, load(tmp_path / "again.npz")):
+        np.testing.assert_allclose(outputs(model, X), then["outputs"], 1e-6)
+        if "labels" in then:
+            assert model.predict(X).tolist() == then["labels"]
+        if "probabilities" in then and then["probabilities"].ndim == 2:
+            np.testing.assert_allclose(model.predict_proba(X), then["probabilities"], 1e-6)
+        if "coef" in then:
+            np.testing.assert_allclose(model.coef_, then["coef"], 1e-6, 1e-12)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("command-*.npz")))
+def test_files_that_the_command_line_saved_still_predict(name, tmp_path):
+    flags = ["--out", str(tmp_path / "out.csv"), *["--std"] * ("stacked" in name)]
+    assert main(["predict", str(FIXTURES / f"{name}.npz"), str(FIXTURES / "command-rows.csv"), *flags]) == 0
+    now, then = (pd.read_csv(path) for path in (tmp_path / "out.csv", FIXTURES / f"{name}.csv"))
+    pd.testing.assert_frame_equal(now, then, rtol=1e-6)
 
 
 def test_a_multilinear_file_holds_no_training_rows(saved):
@@ -159,9 +178,9 @@ def test_any_tree_of_values_and_arrays_comes_back(saved, tree):
     np.testing.assert_equal(read_model(path).notes, {"tree": tree})
 
 
-@pytest.mark.parametrize("value", [{1: 2}, np.array([None]), {3}])
+@pytest.mark.parametrize("value", [{3}, object(), len])
 def test_what_would_need_pickle_is_refused_before_writing(saved, tmp_path, value):
-    with pytest.raises(TypeError, match=r"cannot save notes\.odd"):
+    with pytest.raises(TypeError, match="has no tag"):
         save_model(tmp_path / "model.npz", saved[1], {"odd": value})
     assert not list(tmp_path.iterdir())
 

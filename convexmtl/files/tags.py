@@ -1,0 +1,57 @@
+"""The names that model files use, and where each lives. A file can have nothing else built or imported.
+
+A tag belongs to the format: when its class moves or is renamed, the right-hand side changes, and the tag stays.
+"""
+
+from typing import NamedTuple
+
+
+class Estimator(NamedTuple):
+    """`version1` turns the plain tree of a version 1 file into what `to_state` returns today."""
+
+    home: str
+    version1: str | None = None
+
+
+ESTIMATORS = {
+    "MultilinearRegressor": Estimator(
+        "multilinear.regressor:MultilinearRegressor", "multilinear.version1:migrate"
+    ),
+    "MultilinearClassifier": Estimator(
+        "multilinear.classifier:MultilinearClassifier", "multilinear.version1:migrate"
+    ),
+    "MultitaskGP": Estimator("gp.estimator:MultitaskGP", "gp.version1:migrate"),
+}
+
+RECORDS = {
+    # Losses and norms
+    "squared loss": "core.losses:Squared",
+    "absolute loss": "core.losses:Absolute",
+    "huber loss": "core.losses:Huber",
+    "logistic loss": "core.losses:Logistic",
+    "hinge loss": "core.losses:Hinge",
+    "overlapped norm": "core.norms:Overlapped",
+    "latent norm": "core.norms:Latent",
+    "ridge norm": "core.norms:Ridge",
+    "penalty": "core.norms:Penalty",
+    "constraint": "core.norms:Constraint",
+    # Answers to the convex problem
+    "effect": "core.problem:Effect",
+    "solution": "core.solution:Solution",
+    "dual": "core.solution:Dual",
+    "dense tensor": "core.tensors:Dense",
+    "factored tensor": "core.tensors:Factored",
+    # Gaussian processes
+    "low-rank kernel": "core.kernels:LowRank",
+    "diagonal kernel": "core.kernels:Diagonal",
+    # Columns
+    "levels": "columns.labels:Levels",
+    "side table": "columns.sides:SideTable",
+    "feature encoder": "columns.features:FeatureEncoder",
+    "number feature": "columns.features:Number",
+    "category feature": "columns.features:Category",
+    # The multilinear estimators
+    "multilinear fit": "multilinear.fitting:Fit",
+    "layout": "multilinear.layout:Layout",
+    "units": "multilinear.units:Units",
+}
