@@ -4,6 +4,7 @@ Names load on first use, so importing the solvers costs neither CVXPY, scikit-le
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from convexmtl.multilinear.regressor import MultilinearRegressor as MultilinearRegressor
 
 __version__ = "0.1.0"
+
+# A checkout keeps fast/ and reference/ beside this folder, and links to them. Where git cannot make links, as
+# on Windows, they are found there directly.
+if not Path(__path__[0], "fast").is_dir():
+    __path__.append(str(Path(__path__[0]).parent))
 
 _MODULES = ("audit", "datasets", "fast", "plots", "reference", "report", "theory")
 _HOMES = {

@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from convexmtl.cli.terminal import terminal
 
         with terminal():
-            status: int = import_module(f"convexmtl.cli.{args.command}").run(args)
+            status: int = import_module(f"convexmtl.cli.commands.{args.command}").run(args)
             sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -7,9 +7,9 @@ from typing import Any
 
 from convexmtl.cli.terminal import clear_progress, show
 from convexmtl.files.atomic import check_writable
-from convexmtl.files.formats import PARQUET, WORKBOOKS
-from convexmtl.files.tables import Table
-from convexmtl.files.writing import check_table_suffix, write_table
+from convexmtl.files.tables.formats import PARQUET, WORKBOOKS
+from convexmtl.files.tables.table import Table
+from convexmtl.files.tables.writing import check_table_suffix, write_table
 
 
 def check_fit_outputs(args: Namespace, inputs: Sequence[Path]) -> None:

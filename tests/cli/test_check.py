@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from convexmtl import Effect, Problem, audit, datasets, fast
-from convexmtl.cli import agreement
+from convexmtl.cli.commands import agreement
 
 
 def test_generated_problems_agree(run):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from convexmtl import complete
-from convexmtl.files.reading import read_table
+from convexmtl.files.tables.reading import read_table
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from convexmtl.files.formats import TableFormat
-from convexmtl.files.reading import read_table
-from convexmtl.files.writing import write_table
+from convexmtl.files.tables.formats import TableFormat
+from convexmtl.files.tables.reading import read_table
+from convexmtl.files.tables.writing import write_table
 
 CLEAN = "shop,unit_price,sold\n007,1.5,3\nNA,,4\nCafé,-2.25,5\n"
 CONTINENTAL = CLEAN.replace(",", ";").replace(".", ",")

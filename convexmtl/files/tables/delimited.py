@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from convexmtl.files.formats import TableFormat
-from convexmtl.files.numerals import decimal_mark
+from convexmtl.files.tables.formats import TableFormat
+from convexmtl.files.tables.numerals import decimal_mark
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_LINES = 50  # that tell the separator

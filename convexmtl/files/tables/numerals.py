@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
-from convexmtl.files.formats import TableFormat
+from convexmtl.files.tables.formats import TableFormat
 
 _GAPS = "'’ \u00a0\u2009\u202f"
 _GROUPING = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]", None: f"[{_GAPS}]"}  # of thousands, by decimal mark

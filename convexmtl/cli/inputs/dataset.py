@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from convexmtl.cli.features import FeatureChoice, checked_labels
-from convexmtl.cli.inputs import read_main_table, side_files
+from convexmtl.cli.inputs.feature_choice import FeatureChoice, checked_labels
+from convexmtl.cli.inputs.reading_options import read_main_table, side_files
 from convexmtl.columns import label_key
 from convexmtl.columns.sides import SideTable, join
 from convexmtl.core.losses import LOSSES
-from convexmtl.files.cells import Column
-from convexmtl.files.reading import read_table
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.cells import Column
+from convexmtl.files.tables.reading import read_table
+from convexmtl.files.tables.table import Table
 
 CLASSIFYING = [name for name, loss in LOSSES.items() if loss.binary]
 TARGET_MODE = "target"

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from convexmtl.cli.inputs import read_main_table
+from convexmtl.cli.inputs.reading_options import read_main_table
 from convexmtl.cli.outputs import check_table_output, deliver
 from convexmtl.columns.names import listed
 from convexmtl.completion import complete
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.table import Table
 
 _IDENTIFIER = re.compile(r"(.*[ _.])?(?i:id)|.*[a-z](Id|ID)")  # id, user_id, userId
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import convexmtl
-from convexmtl.cli.dataset import CLASSIFYING, TARGET_MODE, Dataset
+from convexmtl.cli.inputs.dataset import CLASSIFYING, TARGET_MODE, Dataset
 from convexmtl.columns.names import matching_names
 from convexmtl.multilinear.units import Units
 

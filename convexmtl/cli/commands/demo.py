@@ -7,9 +7,9 @@ import numpy as np
 from convexmtl import datasets, progress, reference
 from convexmtl.cli.outputs import check_table_output
 from convexmtl.cli.terminal import aligned, show
-from convexmtl.files.formats import TableFormat
-from convexmtl.files.reading import table_of_frame
-from convexmtl.files.writing import write_table
+from convexmtl.files.tables.formats import TableFormat
+from convexmtl.files.tables.reading import table_of_frame
+from convexmtl.files.tables.writing import write_table
 from convexmtl.multilinear.regressor import MultilinearRegressor
 
 _SHAPE, _RANKS = (5, 8, 6), (2, 2, 2)

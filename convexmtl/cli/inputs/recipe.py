@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli.dataset import Dataset
-from convexmtl.cli.inputs import table_format
+from convexmtl.cli.inputs.dataset import Dataset
+from convexmtl.cli.inputs.reading_options import table_format
 from convexmtl.columns.sides import SideTable, join
 from convexmtl.files.models import ModelFile, State
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.table import Table
 from convexmtl.fitted import tensor_fits
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from convexmtl import progress
-from convexmtl.files.formats import TableFormat
-from convexmtl.files.reading import read_table
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.formats import TableFormat
+from convexmtl.files.tables.reading import read_table
+from convexmtl.files.tables.table import Table
 
 _READING_OPTIONS = ("sep", "decimal", "encoding", "sheet", "skip_rows", "names", "missing")
 _SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}

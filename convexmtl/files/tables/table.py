@@ -10,9 +10,9 @@ from typing import Self
 import pandas as pd
 
 from convexmtl.columns.names import listed, matching_names, suggestion
-from convexmtl.files.cells import Column, as_text
-from convexmtl.files.formats import WORKBOOKS, TableFormat
-from convexmtl.files.numerals import plain_pattern
+from convexmtl.files.tables.cells import Column, as_text
+from convexmtl.files.tables.formats import WORKBOOKS, TableFormat
+from convexmtl.files.tables.numerals import plain_pattern
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ import pandas as pd
 
 from convexmtl.columns.names import listed, matching_names
 from convexmtl.files.atomic import FilePath
-from convexmtl.files.delimited import read_delimited
-from convexmtl.files.formats import PARQUET, UNREADABLE, WORKBOOKS, TableFormat
-from convexmtl.files.headers import split_header, tidy_names
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.delimited import read_delimited
+from convexmtl.files.tables.formats import PARQUET, UNREADABLE, WORKBOOKS, TableFormat
+from convexmtl.files.tables.headers import split_header, tidy_names
+from convexmtl.files.tables.table import Table
 
 _SAVED_ROW_NUMBERS = ["__null_dask_index__", "__index_level_0__"]  # an unnamed index, in Parquet
 

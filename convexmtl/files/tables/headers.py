@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns.names import listed
-from convexmtl.files.cells import as_text
-from convexmtl.files.formats import MORE_NAMES, TableFormat
-from convexmtl.files.numerals import plain_pattern, read_numbers
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.cells import as_text
+from convexmtl.files.tables.formats import MORE_NAMES, TableFormat
+from convexmtl.files.tables.numerals import plain_pattern, read_numbers
+from convexmtl.files.tables.table import Table
 
 
 def split_header(grid: pd.DataFrame, path: Path, format: TableFormat) -> Table:

@@ -15,9 +15,9 @@ import pandas as pd
 
 from convexmtl.core.errors import TooLargeError
 from convexmtl.files.atomic import atomic_write
-from convexmtl.files.cells import as_text
-from convexmtl.files.formats import PARQUET, UNREADABLE
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.cells import as_text
+from convexmtl.files.tables.formats import PARQUET, UNREADABLE
+from convexmtl.files.tables.table import Table
 
 _SHEET_SHAPE = (1_048_575, 16_384)  # below the header
 _CELL_LENGTH = 32_767

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.core.arrays import Floats
-from convexmtl.files.numerals import matches
+from convexmtl.files.tables.numerals import matches
 
 _ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9][0-9:.+Z-]*)?"
 _GAP = r"[-/., ]+"

@@ -14,8 +14,8 @@ import numpy as np
 
 from convexmtl import datasets, fast, progress, reference
 from convexmtl.audit import Case
-from convexmtl.cli.dataset import CLASSIFYING, read_dataset
-from convexmtl.cli.estimators import multilinear
+from convexmtl.cli.inputs.dataset import CLASSIFYING, read_dataset
+from convexmtl.cli.inputs.estimators import multilinear
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import describe
 from convexmtl.core.losses import LOSSES

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from convexmtl.cli.dataset import Dataset, read_dataset
-from convexmtl.cli.estimators import check_options, gaussian_process, multilinear
-from convexmtl.cli.inputs import side_files
+from convexmtl.cli.inputs.dataset import Dataset, read_dataset
+from convexmtl.cli.inputs.estimators import check_options, gaussian_process, multilinear
+from convexmtl.cli.inputs.reading_options import side_files
+from convexmtl.cli.inputs.recipe import notes_on
 from convexmtl.cli.outputs import check_fit_outputs
-from convexmtl.cli.recipe import notes_on
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.files.atomic import atomic_write
 from convexmtl.files.models import save_model
@@ -43,7 +43,7 @@ def run(args: Namespace) -> int:
 
 
 def _on_cluster(address: str) -> AbstractContextManager[None]:
-    from convexmtl.cli.cluster import connected  # Dask is an extra
+    from convexmtl.cli.inputs.cluster import connected  # Dask is an extra
 
     return connected(address)
 
@@ -64,7 +64,7 @@ def _fit_in_memory(args: Namespace, share: float | None) -> tuple[Any, Dataset, 
 
 
 def _fit_lazily(args: Namespace, share: float | None) -> tuple[Any, Dataset, Holdout | None]:
-    from convexmtl.cli.cluster import Folder
+    from convexmtl.cli.inputs.cluster import Folder
 
     folder = Folder(args)
     model = multilinear(args, folder.sample.tasks)

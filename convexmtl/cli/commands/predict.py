@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli.dataset import TARGET_MODE
-from convexmtl.cli.inputs import read_main_table
+from convexmtl.cli.inputs.dataset import TARGET_MODE
+from convexmtl.cli.inputs.reading_options import read_main_table
+from convexmtl.cli.inputs.recipe import Recipe
 from convexmtl.cli.outputs import check_table_output, deliver
-from convexmtl.cli.recipe import Recipe
 from convexmtl.columns.features import Category
 from convexmtl.files.models import ModelFile, read_model
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.table import Table
 from convexmtl.fitted import tensor_fits
 
 
@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
         raise ValueError(f"--std needs a Gaussian process (fit --model gp), but {args.model} is multilinear")
     args.missing = [*saved.notes.get("missing", []), *args.missing]
     if args.table.is_dir() and args.out is not None and not args.out.suffix:
-        from convexmtl.cli import cluster
+        from convexmtl.cli.inputs import cluster
 
         return cluster.predict_folder(args, lambda table: with_predictions(saved, table, std=args.std))
     if args.scheduler:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from convexmtl.columns.names import matching_names, suggestion
-from convexmtl.files.cells import Column
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.cells import Column
+from convexmtl.files.tables.table import Table
 
 _FEW_CATEGORIES = 10  # a side column with no more than this is never taken for names or addresses
 

@@ -12,14 +12,14 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli.dataset import Dataset, read_dataset
-from convexmtl.cli.inputs import table_format
-from convexmtl.cli.recipe import Recipe
+from convexmtl.cli.inputs.dataset import Dataset, read_dataset
+from convexmtl.cli.inputs.reading_options import table_format
+from convexmtl.cli.inputs.recipe import Recipe
 from convexmtl.cli.terminal import show
 from convexmtl.files.atomic import atomic_folder
-from convexmtl.files.formats import TableFormat
-from convexmtl.files.reading import parquet_files, table_of_frame
-from convexmtl.files.tables import Table
+from convexmtl.files.tables.formats import TableFormat
+from convexmtl.files.tables.reading import parquet_files, table_of_frame
+from convexmtl.files.tables.table import Table
 from convexmtl.report.holdout import Holdout, score_split
 
 _CONNECT_SECONDS = 10

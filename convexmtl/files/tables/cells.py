@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
-from convexmtl.files import numerals
-from convexmtl.files.dates import date_readings
-from convexmtl.files.formats import TableFormat
+from convexmtl.files.tables import numerals
+from convexmtl.files.tables.dates import date_readings
+from convexmtl.files.tables.formats import TableFormat
 
 Flags = NDArray[np.bool_]
 

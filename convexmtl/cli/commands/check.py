@@ -14,7 +14,7 @@ def run(args: Namespace) -> int:
         return _export(args)
     if args.problem or args.weights:
         return _judge(args)
-    from convexmtl.cli import agreement  # an audit needs no estimator, and so no scikit-learn
+    from convexmtl.cli.commands import agreement  # an audit needs no estimator, and so no scikit-learn
 
     return agreement.run(args)
 

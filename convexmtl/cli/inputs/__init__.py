@@ -1,0 +1,1 @@
+"""From flags and files to tables, X and y, and an estimator."""
