@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convexmtl.columns.labels import UnseenLabelWarning as UnseenLabelWarning
     from convexmtl.completion import complete as complete
+    from convexmtl.core.coefficients import Coefficients as Coefficients
     from convexmtl.core.errors import ConvergenceWarning as ConvergenceWarning
     from convexmtl.core.errors import TooLargeError as TooLargeError
     from convexmtl.core.gp import GPProblem as GPProblem
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from convexmtl.core.kernels import Diagonal as Diagonal
     from convexmtl.core.kernels import LowRank as LowRank
     from convexmtl.core.losses import Huber as Huber
+    from convexmtl.core.losses import Quantile as Quantile
     from convexmtl.core.norms import Latent as Latent
     from convexmtl.core.norms import Overlapped as Overlapped
     from convexmtl.core.problem import Effect as Effect
@@ -36,6 +38,7 @@ if not Path(__path__[0], "fast").is_dir():
 
 _MODULES = ("audit", "datasets", "fast", "plots", "reference", "report", "theory")
 _HOMES = {
+    "Coefficients": "core.coefficients",
     "ConvergenceWarning": "core.errors",
     "Diagonal": "core.kernels",
     "Effect": "core.problem",
@@ -49,6 +52,7 @@ _HOMES = {
     "Overlapped": "core.norms",
     "Posterior": "core.gp",
     "Problem": "core.problem",
+    "Quantile": "core.losses",
     "Solution": "core.solution",
     "TooLargeError": "core.errors",
     "UnseenLabelWarning": "columns.labels",

@@ -45,6 +45,10 @@ class Side(ABC):
         """Write the primal part of this side's share."""
         return
 
+    def revise(self) -> bool:
+        """Change the metric of this side's share, if that pays; say whether it changed."""
+        return False
+
     def curvature(self, fibres: Floats) -> float:
         """The quadratic form of F's Hessian, for σ = 1, at the tensor with these fibres; 0 if it has none."""
         return 0.0
@@ -85,7 +89,7 @@ class Admm:
                 earlier = primal.copy(), state - primal
             if self._count == self._review:
                 self._review = int(self._count * _REVIEW_GROWTH)
-                if split.revise(self.descent):
+                if split.revise(self.descent) | side.revise():
                     return self._balanced_sizes()
                 if earlier is not None:
                     factor = _imbalance(primal - earlier[0], state - primal - earlier[1])

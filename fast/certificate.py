@@ -81,7 +81,10 @@ def lower(rows: Rows, form: Form, theta: Floats, dual_norm: Callable[[Floats], D
     ridged = slice(len(pulls) - rows.effects.has_intercept)
     effects = scale**2 * (pulls[ridged] / rows.effects.ridges[ridged]) @ pulls[ridged] / 2
     return Bound(
-        float(rows.weights @ rows.loss.dual(scale * theta) - effects - conjugate), theta, size, scale
+        float(rows.weights @ rows.loss.dual(scale * theta) - rows.least_loss - effects - conjugate),
+        theta,
+        size,
+        scale,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexmtl.core.arrays import as_integer, as_positive
-from convexmtl.core.solution import relative_gap
+from convexmtl.core.solution import check_weak_duality, relative_gap
 from convexmtl.fast import certificate
 from convexmtl.fast.certificate import Bound, Candidate, DualNorm, Point, Step
 from convexmtl.fast.forms import Form
@@ -56,6 +56,9 @@ class Proof:
             self.objective, self.point = objective, point
         if bound.value > self.bound.value:
             self.bound = bound
+        if self.bound.value > self.objective:
+            terms = self.rows.weights @ np.abs(self.bound.theta) * self.rows.target_size
+            check_weak_duality(self.objective, self.bound.value, float(terms))
         return relative_gap(self.objective, bound.value, self._null_objective)
 
 

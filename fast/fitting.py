@@ -31,7 +31,7 @@ class LeastSquares:
     def solve(self, fibres: Floats, target: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
         """G as fibres, β, and the residual. The target and residual are whitened; `beta` is a guess."""
         if self._extra:
-            fibres = np.concatenate((fibres, np.zeros((len(fibres), 1))), axis=1)
+            fibres = np.concatenate((fibres, np.zeros((len(fibres), self._extra))), axis=1)
         residual = target - self._white.times(fibres.ravel())
         if self._regression is not None:
             beta, residual = self._regression.solve(residual, beta)
@@ -51,8 +51,12 @@ class Fit(Side):
     """The step for a quadratic loss, which is exact."""
 
     def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
-        self.rows, self.beta, self._factorise = rows, start.beta, factorise
-        self._root = np.sqrt(rows.weights)
+        self.beta = start.beta
+        self._adopt(rows, factorise)
+
+    def _adopt(self, rows: Rows, factorise: Factorise) -> None:
+        self.rows, self._factorise = rows, factorise
+        self._root = np.sqrt(rows.weights * rows.metric)
         self._basis = rows.reduced[0]
         # The target, in the span of each task's rows.
         self._inside = self._basis.times(self._root * rows.loss.y)
@@ -74,7 +78,7 @@ class Fit(Side):
         return descent
 
     def curvature(self, fibres: Floats) -> float:
-        return float(self.rows.weights @ self.rows.predict(fibres) ** 2)
+        return float(self._root**2 @ self.rows.predict(fibres) ** 2)
 
     def theta(self) -> Floats:
         """The dual point at the last step."""
@@ -89,7 +93,8 @@ class SplitFit(Fit):
     """The step for any other loss. A copy of z joins ADMM's state and takes the loss's prox, with step σ."""
 
     def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
-        super().__init__(rows, start, factorise)
+        near = rows.near(start.z)
+        super().__init__(near, start, factorise if near is rows else factoriser(near))
         self.n_state = len(start.z)
         self._z, self._theta = start.z, start.theta
         distances = np.abs(rows.loss.y - np.median(rows.loss.y))
@@ -101,16 +106,24 @@ class SplitFit(Fit):
     def prepare(self, tau: float, sigma: float, share: Share) -> None:
         super().prepare(tau, sigma, share)
         self._share, self._unit = share, self._root / np.sqrt(sigma)
-        share.state[:] = self._unit * (self._z - sigma * self._theta)
+        self._step = sigma / self.rows.metric
+        share.state[:] = self._unit * (self._z - self._step * self._theta)
+
+    def revise(self) -> bool:
+        near = self.rows.near(self._z)
+        if near is self.rows:
+            return False
+        self._adopt(near, factoriser(near))
+        return True
 
     def shrink(self) -> None:
         point = self._share.state / self._unit
-        self._theta = self.rows.loss.prox(point, self.sigma, self._z)
-        self._z = point + self.sigma * self._theta
+        self._theta = self.rows.loss.prox(point, self._step, self._z)
+        self._z = point + self._step * self._theta
         np.multiply(self._unit, self._z, out=self._share.primal)
 
     def step(self, fibres: Floats) -> Floats:
-        self._inside = self._basis.times(self._root * (self._z + self.sigma * self._theta))
+        self._inside = self._basis.times(self._root * (self._z + self._step * self._theta))
         self._target = self._system.whitener.times(self._inside)
         descent = super().step(fibres)
         np.multiply(self._unit, self._fitted() - self._z, out=self._share.change)
@@ -119,6 +132,8 @@ class SplitFit(Fit):
     def balanced_sigma(self) -> float:
         """The objective over the mean θ²: a distance in z per unit of θ, which is 1/ℓ″ for a quadratic."""
         weights, loss = self.rows.weights, self.rows.loss
+        if np.ndim(self.rows.metric):
+            return 1.0
         # How far off an outlier lies has no bearing on the answer, so it must have none on the steps.
         values = np.minimum(loss.value(self._z), self._far * np.abs(self._theta).max())
         objective = float(abs(weights @ values) + abs(weights @ (self._theta * self._z)))
@@ -132,15 +147,26 @@ class SplitFit(Fit):
 
 
 class EffectsRefit:
-    """The best β with W held, under the loss's quadratic upper bound: exact for the squared loss."""
+    """The best β with W held, under a quadratic model of the loss: exact for the squared loss.
+
+    The model is an upper bound if ℓ″ has one. Under a metric it is a Newton step, halved until it helps.
+    """
 
     def __init__(self, rows: Rows, factorise: Factorise) -> None:
         self._rows, self._system = rows, factorise(0.0, 1 / rows.loss.curvature)
 
     def __call__(self, fibres: Floats, z: Floats, beta: Floats) -> Floats:
         rows = self._rows
-        target = np.sqrt(rows.weights) * (z + rows.loss.pull(z) / rows.loss.curvature)
-        return self._system.solve(fibres, rows.reduced[0].times(target), beta)[1]
+        target = np.sqrt(rows.weights * rows.metric) * (
+            z + rows.loss.pull(z) / (rows.loss.curvature * rows.metric)
+        )
+        step = self._system.solve(fibres, rows.reduced[0].times(target), beta)[1] - beta
+        if np.ndim(rows.metric):
+            shift, before = rows.predict(rows.zeros(), step), rows.fit(z, beta) * (1 + 1e-14)
+            step *= next(
+                (t for t in 0.5 ** np.arange(30) if rows.fit(z + t * shift, beta + t * step) <= before), 0
+            )
+        return beta + step
 
 
 def fit_for(rows: Rows, start: Start, factorise: Factorise) -> Fit:

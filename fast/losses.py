@@ -3,19 +3,23 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from statistics import NormalDist
 
 import numpy as np
 
 from convexmtl.core import losses
 from convexmtl.core.arrays import Floats
+from convexmtl.fast.linalg.jit import compiled
+
+Step = float | Floats  # one for each row, where the loss has a metric
+_LARGEST_LOG = 200.0  # of a mean: far past any y that the solvers take, and its square is finite
 
 
 class Loss(ABC):
     curvature: float = 1.0  # the largest ℓ″; infinite where ℓ has a kink
     quadratic = False
 
-    def __init__(self, y: Floats, description: losses.Loss) -> None:
+    def __init__(self, y: Floats) -> None:
         self.y = y
 
     @abstractmethod
@@ -31,7 +35,7 @@ class Loss(ABC):
         """−ℓ*(−θ), for θ in the range of `pull`"""
 
     @abstractmethod
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
         """θ at the z that minimises ℓ(z) + (z − s)² / (2 step), which is s + step θ. `guess` is a nearby z."""
 
     @abstractmethod
@@ -42,9 +46,13 @@ class Loss(ABC):
     def kinked(self) -> bool:
         return self.curvature == np.inf
 
-    def perfect(self) -> Floats:
-        """A z at which the loss is 0, to rounding."""
-        return self.y
+    def metric(self, z: Floats) -> Floats | None:
+        """Where ℓ″ has no bound: a stand-in for it near z. `curvature` then counts in it."""
+        return None
+
+    def centre(self, weights: Floats, offset: Floats | float = 0.0) -> float:
+        """An intercept to start from."""
+        return 0.0
 
 
 class Squared(Loss):
@@ -59,7 +67,7 @@ class Squared(Loss):
     def dual(self, theta: Floats) -> Floats:
         return theta * (self.y - theta / 2)
 
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
         return (self.y - s) / (1 + step)
 
     def mean_curvature(self, deviation: float) -> float:
@@ -69,8 +77,8 @@ class Squared(Loss):
 class Huber(Squared):
     quadratic = False
 
-    def __init__(self, y: Floats, description: losses.Huber) -> None:
-        self.y, self.delta = y, description.delta
+    def __init__(self, y: Floats, delta: float) -> None:
+        self.y, self.delta = y, delta
 
     def value(self, z: Floats) -> Floats:
         theta = self.pull(z)
@@ -79,42 +87,42 @@ class Huber(Squared):
     def pull(self, z: Floats) -> Floats:
         return (self.y - z).clip(-self.delta, self.delta)
 
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
         return super().prox(s, step, guess).clip(-self.delta, self.delta)
 
     def mean_curvature(self, deviation: float) -> float:
         return math.erf(self.delta / deviation / math.sqrt(2))
 
 
-class Absolute(Loss):
+class PiecewiseLinear(Loss):
+    """max(low (y − z), high (y − z)). At the kink θ is anything from low to high."""
+
     curvature = np.inf
 
+    def __init__(self, y: Floats, low: Floats | float, high: Floats | float) -> None:
+        self.y, self.low, self.high = y, low, high
+
     def value(self, z: Floats) -> Floats:
-        return np.abs(z - self.y)
+        return np.maximum(self.low * (self.y - z), self.high * (self.y - z))
 
     def pull(self, z: Floats) -> Floats:
-        return np.asarray(np.sign(self.y - z))
+        return np.where(
+            z < self.y, self.high, np.where(z > self.y, self.low, np.clip(0.0, self.low, self.high))
+        )
 
     def dual(self, theta: Floats) -> Floats:
         return theta * self.y
 
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
-        return ((self.y - s) / step).clip(-1, 1)
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+        return np.minimum(np.maximum((self.y - s) / step, self.low), self.high)
 
     def mean_curvature(self, deviation: float) -> float:
-        return math.sqrt(2 / math.pi) / deviation
+        """The jump in slope, times the normal density where the best z lies."""
+        jump, normal = float(np.mean(self.high - self.low)), NormalDist()
+        return jump * normal.pdf(normal.inv_cdf(float(np.mean(self.high)) / jump)) / deviation
 
 
-class Hinge(Absolute):
-    def value(self, z: Floats) -> Floats:
-        return np.maximum(1 - self.y * z, 0)
-
-    def pull(self, z: Floats) -> Floats:
-        return np.where(self.y * z < 1, self.y, 0.0)
-
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
-        return np.asarray(self.y * ((1 - self.y * s) / step).clip(0, 1))
-
+class Hinge(PiecewiseLinear):
     def mean_curvature(self, deviation: float) -> float:
         return deviation**2 / 2  # as hinge(z) ≈ logistic(2z) / 2
 
@@ -132,7 +140,7 @@ class Logistic(Loss):
         p = (self.y * theta).clip(1e-300, 1 - 1e-16)
         return np.asarray(-p * np.log(p) - (1 - p) * np.log1p(-p))
 
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
         """Newton on m − ys − step / (1 + eᵐ) = 0, for the margin m = yz.
 
         That function is convex below m = 0 and concave above, so Newton converges if m stays on the root's side.
@@ -152,23 +160,107 @@ class Logistic(Loss):
     def mean_curvature(self, deviation: float) -> float:
         return deviation**2 / 4
 
-    def perfect(self) -> Floats:
-        return 40 * self.y
-
 
 def _miss(margin: Floats) -> Floats:
     """The probability of the wrong label."""
     return np.asarray(1 / (1 + np.exp(np.minimum(margin, 700))))
 
 
-_BY_NAME: dict[str, Callable[[Floats, Any], Loss]] = {
+class Poisson(Loss):
+    def __init__(self, y: Floats) -> None:
+        self.y, self._unit = y, np.where(y > 0, y, 1.0)
+        self._log = np.log(self._unit)
+
+    def value(self, z: Floats) -> Floats:
+        ratio = (
+            np.minimum(z, _LARGEST_LOG) - self._log
+        )  # measured from log y, so that large counts keep their digits
+        return np.where(self.y > 0, self.y * (np.expm1(ratio) - ratio), np.exp(ratio))
+
+    def pull(self, z: Floats) -> Floats:
+        return self.y - np.exp(np.minimum(z, _LARGEST_LOG))
+
+    def dual(self, theta: Floats) -> Floats:
+        mean = np.maximum(self.y - theta, 0)
+        near = np.log1p(((mean - self._unit) / self._unit).clip(-0.5))
+        log_ratio = np.where(2 * mean > self._unit, near, np.log((mean / self._unit).clip(1e-300)))
+        return np.asarray(theta * (self._log - 1) - mean * log_ratio)
+
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+        return _poisson_prox(self.y, s, np.broadcast_to(step, s.shape).copy(), guess)
+
+    def mean_curvature(self, deviation: float) -> float:
+        return float(self.y.mean())
+
+    def metric(self, z: Floats) -> Floats:
+        """ℓ″ is the mean exp(z), and the optimum's lies between that and y."""
+        mean = self.y.mean() or 1.0
+        return np.asarray(self.y + np.exp(z.clip(max=_LARGEST_LOG)) + 1e-9 * mean) / 2
+
+    def centre(self, weights: Floats, offset: Floats | float = 0.0) -> float:
+        top = np.max(offset)
+        return float(np.log((weights @ self.y or 1.0) / np.sum(weights * np.exp(offset - top))) - top)
+
+
+@compiled
+def _poisson_prox(y: Floats, s: Floats, step: Floats, guess: Floats) -> Floats:
+    """Newton on z + step exp(z) = s + step y. That is convex, so from above the root it never overshoots."""
+    theta = np.empty(len(y))
+    for i in range(len(y)):
+        total = s[i] + step[i] * y[i]
+        z, change, mean = min(guess[i], total, _LARGEST_LOG), 0.0, 0.0
+        for _ in range(100):
+            mean = math.exp(z)
+            change = (total - z - step[i] * mean) / (1 + step[i] * mean)
+            if abs(change) < 1e-4:
+                break
+            z += change
+            if abs(change) > 0.5:  # far off, jump to where the exponential alone would meet the total
+                z = min(z, math.log(max(total + math.log(step[i]), 1.0) / step[i]))
+        theta[i] = y[i] - mean * (1 + change * (1 + change / 2))
+    return theta
+
+
+class Shifted(Loss):
+    """ℓ(z + offset). The solvers then never meet the offset."""
+
+    def __init__(self, loss: Loss, offset: Floats) -> None:
+        self._loss, self._offset, self.y = loss, offset, loss.y - offset
+        self.curvature, self.quadratic = loss.curvature, loss.quadratic
+
+    def value(self, z: Floats) -> Floats:
+        return self._loss.value(z + self._offset)
+
+    def pull(self, z: Floats) -> Floats:
+        return self._loss.pull(z + self._offset)
+
+    def dual(self, theta: Floats) -> Floats:
+        return self._loss.dual(theta) - theta * self._offset
+
+    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+        return self._loss.prox(s + self._offset, step, guess + self._offset)
+
+    def mean_curvature(self, deviation: float) -> float:
+        return self._loss.mean_curvature(deviation)
+
+    def metric(self, z: Floats) -> Floats | None:
+        return self._loss.metric(z + self._offset)
+
+    def centre(self, weights: Floats, offset: Floats | float = 0.0) -> float:
+        return self._loss.centre(weights, offset + self._offset)
+
+
+_BY_NAME: dict[str, Callable[..., Loss]] = {  # each takes y, and the description's parameters by name
     "squared": Squared,
     "huber": Huber,
-    "absolute": Absolute,
-    "hinge": Hinge,
+    "absolute": lambda y: PiecewiseLinear(y, -1.0, 1.0),
+    "hinge": lambda y: Hinge(y, np.minimum(y, 0), np.maximum(y, 0)),
     "logistic": Logistic,
+    "poisson": Poisson,
+    "quantile": lambda y, q: PiecewiseLinear(y, q - 1, q),
 }
 
 
-def implement(description: losses.Loss, y: Floats) -> Loss:
-    return _BY_NAME[description.name](y, description)
+def implement(description: losses.Loss, y: Floats, offset: Floats | None = None) -> Loss:
+    loss = _BY_NAME[description.name](y, **vars(description))
+    return Shifted(loss, offset) if offset is not None and offset.any() else loss

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -55,25 +54,23 @@ class Null:
         proof = self.proof(Ball(0.0))
         drive(self.steps(), proof, limits)
         theta = proof.bound.theta if self.rows.loss.kinked else None
-        return Null(self.rows, at_zero(self.rows, proof.point.beta, theta), proof.objective)
-
-
-_KNOWN: WeakKeyDictionary[Problem, Null] = WeakKeyDictionary()
+        start = at_zero(self.rows, proof.point.beta, theta)
+        return Null(self.rows.near(start.z), start, proof.objective)
 
 
 def null_of(problem: Problem) -> Null:
-    if problem not in _KNOWN:
-        _KNOWN[problem] = _fit(Rows(problem))
-    return _KNOWN[problem]
+    return problem.derived(_fit)
 
 
-def _fit(rows: Rows) -> Null:
+def _fit(problem: Problem) -> Null:
+    rows, perfect = Rows(problem), problem.perfect_intercept()
     beta = np.zeros(rows.effects.size)
-    if rows.effects.has_intercept and not np.ptp(rows.loss.y):
-        # Iterating would leave rounding error in F₀, or chase a logistic intercept to infinity.
-        beta[-1] = rows.loss.perfect()[0]
+    if problem.intercept:
+        beta[-1] = rows.loss.centre(rows.weights) if perfect is None else perfect
+    if perfect is not None:  # iterating would leave rounding error in F₀, or chase the intercept to infinity
         return Null(rows, at_zero(rows, beta, np.zeros(len(rows.weights))), 0.0)
     start = at_zero(rows, beta)
+    rows = rows.near(start.z)
     null = Null(rows, start, rows.fit(start.z, beta))
     if null.objective == 0 or not len(beta):
         return null

@@ -84,12 +84,14 @@ def _solution(proof: Proof, norm: Norm, form: Form, tol: float) -> Solution:
         intercept=intercept,
         effect_blocks=rows.effects.blocks,
         effects=effects,
+        n_bases=rows.n_bases,
         dual=Dual(
             rows.in_given_order(bound.scale * bound.theta),
             None if split is None else {mode: bound.scale * share for mode, share in split().items()},
         ),
-        objective=proof.objective,
-        lower_bound=min(bound.value, proof.objective),
+        objective=rows.least_loss + proof.objective,
+        lower_bound=rows.least_loss
+        + min(bound.value, proof.objective),  # which it passes by rounding at most
         gap=proof.gap,
         converged=proof.gap <= tol,
         n_iter=proof.n_iter,

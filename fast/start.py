@@ -33,7 +33,7 @@ def at_zero(rows: Rows, beta: Floats, theta: Floats | None = None) -> Start:
 def at_solution(rows: Rows, earlier: Solution, beta: Floats) -> Start:
     """`earlier` may answer another problem of the same shape, such as another fold."""
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
-    z = rows.predict(grid.fibres(grid.inner(earlier.weights)), beta)
+    z = rows.predict(grid.fibres(grid.inner(sum(part.to_array() for part in earlier.parts))), beta)
     on_kinks = rows.loss.kinked and len(earlier.dual) == rows.n_given  # z does not determine θ there
     theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.pull(z)
     return Start(earlier.parts, beta, z, theta, rows.adjoint(theta)[0], earlier.dual.split)

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
 from convexmtl.core.problem import Problem, as_problem
 from convexmtl.fast import dense, methods
@@ -14,7 +13,7 @@ from convexmtl.fast.driver import Limits
 from convexmtl.fast.fitting import factoriser
 from convexmtl.fast.forms import Ball
 from convexmtl.fast.grid import Grid
-from convexmtl.fast.losses import Absolute
+from convexmtl.fast.losses import PiecewiseLinear
 from convexmtl.fast.norms import dual_norm
 from convexmtl.fast.null import Null, null_of
 from convexmtl.fast.start import at_zero
@@ -41,7 +40,9 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     if kinked and null.objective and null.rows.effects.size:
         null = null.refined(_KINK_LIMITS)
     rows, start = null.rows, null.start
-    if (start.descent**2 <= _ROUNDING**2 * (rows.weights @ start.theta**2) * rows.curvatures).all():
+    if (
+        start.descent**2 <= _ROUNDING**2 * (rows.weights @ (start.theta**2 / rows.metric)) * rows.curvatures
+    ).all():
         return 0.0
     if sparse:
         from convexmtl.fast.factored import operator_norm, unfolding
@@ -60,27 +61,11 @@ def ridge_ceiling(problem: Problem) -> float:
     return 30 * float(null_of(problem).rows.curvatures.sum(axis=1).max())
 
 
-class _Tangent(Absolute):
-    """The loss's one-sided slopes at a point: max(−low z, −high z), where θ may be anything from low to high."""
-
-    def __init__(self, low: Floats, high: Floats) -> None:
-        self.y, self.low, self.high = np.zeros(len(low)), low, high
-
-    def value(self, z: Floats) -> Floats:
-        return -z * self.pull(z)
-
-    def pull(self, z: Floats) -> Floats:
-        return np.where(z > 0, self.low, self.high)
-
-    def prox(self, s: Floats, step: float, guess: Floats) -> Floats:
-        return (-s / step).clip(self.low, self.high)
-
-
 def _least_over_kinks(null: Null, norm: Norm, value: float) -> float:
     """On a kink θ is free within an interval. The least dual norm is the steepest descent over ‖W‖ ≤ 1."""
     rows, z = copy.copy(null.rows), null.start.z
     margin = 1e-8 * null.objective
-    rows.loss = tangent = _Tangent(rows.loss.pull(z + margin), rows.loss.pull(z - margin))
+    rows.loss = tangent = PiecewiseLinear(0 * z, rows.loss.pull(z + margin), rows.loss.pull(z - margin))
     if np.count_nonzero(tangent.low != tangent.high) <= rows.effects.size:
         return value
     start = at_zero(rows, 0 * null.start.beta, null.start.theta)

@@ -15,6 +15,7 @@ from convexmtl.reference.evaluation import dual_norm
 from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
+from convexmtl.reference.primal import predictions
 from convexmtl.reference.solving import Solver
 
 
@@ -26,15 +27,17 @@ def solve(
     radius: float | None = None,
     tol: float = 1e-6,
     solver: str = "auto",
+    max_seconds: float | None = None,
     max_size: float = MAX_SIZE,
 ) -> Solution:
     """Minimise F + alpha ‖W‖, or F subject to ‖W‖ ≤ radius, to a relative gap of `tol`.
 
     `solver` is "scs", "clarabel", or "auto" for SCS and then whichever reaches the gap. A conic program of
-    more than `max_size` numbers raises `TooLargeError`.
+    more than `max_size` numbers raises `TooLargeError`. If `max_seconds` comes first, the answer has
+    `converged=False`, and a ConvergenceWarning states its gap.
     """
     form = as_form(alpha, radius)
-    return Solver(problem, norm_for(problem, norm), form, solver, max_size).solve(form, tol)
+    return Solver(problem, norm_for(problem, norm), form, solver, max_size).solve(form, tol, max_seconds)
 
 
 def path(
@@ -46,6 +49,7 @@ def path(
     n_alphas: int = 20,
     tol: float = 1e-6,
     solver: str = "auto",
+    max_seconds: float | None = None,
     max_size: float = MAX_SIZE,
 ) -> list[Solution]:
     """`solve` at each alpha or radius in turn, compiled once. By default, `alpha_max` to 1/1000 of it."""
@@ -60,7 +64,7 @@ def path(
     if not forms:
         raise ValueError("a path needs at least one alpha or radius")
     compiled = Solver(problem, norm, forms[0], solver, max_size)
-    return [compiled.solve(form, tol) for form in forms]
+    return [compiled.solve(form, tol, max_seconds) for form in forms]
 
 
 def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size: float = MAX_SIZE) -> float:
@@ -71,7 +75,7 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size:
     null = Solver(problem, Ridge(), Constraint(0.0), "auto", max_size)
     fit, loss, omega = null.solve(Constraint(0.0), 1e-8), implement(problem.loss), problem.row_weights
     theta, design = fit.dual.rows, weights_design(problem)
-    at_corner = np.abs(fit.predict(problem.x, problem.tasks) - problem.y) <= 1e-7 * null.units.y
+    at_corner = np.abs(predictions(problem, fit) - problem.y) <= 1e-7 * null.units.y
     largest = dual_norm((design.T @ (omega * theta)).reshape(problem.shape), norm, max_size=max_size)
     if not (loss.kinked and at_corner.any() and largest > 0):
         return largest

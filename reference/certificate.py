@@ -7,7 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.problem import Problem
-from convexmtl.core.solution import Dual, Solution, relative_gap
+from convexmtl.core.solution import GAP_FLOOR, Dual, Solution, relative_gap
 from convexmtl.core.tensors import Dense, Factored
 from convexmtl.reference import primal
 from convexmtl.reference.dual import lower_bound
@@ -33,24 +33,25 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     """Recompute the objective, lower bound and gap of `solution`, at any size.
 
     Only rounding is forgiven. A W outside the constraint has an infinite objective and gap. A dual point
-    outside its feasible set proves nothing, which leaves the lower bound 0 that every problem has.
+    outside its feasible set proves nothing, which leaves the bound at θ = 0 that every problem has.
     """
     _check(problem, solution)
-    objective, violation = primal.objective(problem, solution), 0.0
+    objective, violation = primal.objective(problem, solution, solution.norm, solution.form), 0.0
     if solution.radius is not None:
-        violation = max(primal.norm_at(solution) - solution.radius, 0.0)
+        violation = max(primal.norm_at(solution, solution.norm) - solution.radius, 0.0)
         if violation > PRIMAL_ROUNDING * solution.radius:
             objective = math.inf
 
-    # Once built, `weights` is what the solution predicts from, so it must still be the sum of the parts.
+    # Once built, `weights` is what a reader sees, so it must still be the sum of the parts.
     if "weights" in vars(solution) and not np.array_equal(solution.weights, replace(solution).weights):
         objective = math.inf
 
     given = np.asarray(solution.dual)
     bound = lower_bound(problem, solution.norm, solution.form, Dual(given, _split(solution)))
+    bound.check(problem, objective)
     moved, mass = (problem.row_weights @ np.abs(rows) for rows in (bound.dual.rows - given, given))
     feasible = moved <= (DUAL_ROUNDING + SLACK * bound.random) * mass
-    lower = max(bound.value, 0.0) if feasible else 0.0
+    lower = max(bound.value if feasible else -math.inf, primal.least_loss(problem))
     return Certificate(
         objective, lower, gap(problem, objective, lower), violation, FAILURE_PROBABILITY * bound.random
     )
@@ -60,10 +61,11 @@ def gap(problem: Problem, objective: float, lower: float) -> float:
     """(objective − lower) / max(objective, 1e-6 F₀). Where F₀ is 0: 0 if the objective is too, else 1."""
     if not math.isfinite(objective):
         return math.inf
-    if primal.is_trivial(problem):
+    objective, lower = (each - primal.least_loss(problem) for each in (objective, lower))
+    if problem.perfect_intercept() is not None:
         return float(objective > 1e-9 * (primal.loss_at(problem, 0.0) or 1.0))
     ceiling = primal.loss_at(problem, primal.centre(problem))  # ≥ F₀, so a larger objective needs no F₀
-    null = ceiling if objective >= 1e-6 * ceiling else primal.null_objective(problem)
+    null = ceiling if objective >= GAP_FLOOR * ceiling else primal.null_objective(problem)
     return relative_gap(objective, lower, null)
 
 

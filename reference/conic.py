@@ -1,6 +1,7 @@
 """Which conic solver is asked, how tightly, and up to what size."""
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from convexmtl.reference.norms import Norm
 
 MAX_SIZE = 500_000  # numbers in a program: the entries of its cones and of its data
 _CLARABEL_SHARE = 40  # entries of Clarabel's dense blocks that count as one number
+_TIME_LIMIT = {"SCS": "time_limit_secs", "CLARABEL": "time_limit"}
 
 
 @dataclass(frozen=True)
@@ -75,18 +77,21 @@ class Program:
         self._tries = tries
         self._problems = {attempt.solver: cp.Problem(objective, constraints) for attempt in tries}
 
-    def answers(self) -> Iterator[tuple[str, int]]:
+    def answers(self, seconds: float = math.inf) -> Iterator[tuple[str, int]]:
         """Yield the solver and its iterations whenever the variables hold a new answer.
 
         No status is believed: the caller measures each answer, and stops at one that is good enough.
         """
+        deadline = time.monotonic() + seconds
         for attempt in self._tries:
-            problem = self._problems[attempt.solver]
+            problem, options = self._problems[attempt.solver], dict(attempt.options)
             # These are the steps of `problem.solve`, which would report Ctrl-C in SCS as a mere failure.
             data, chain, inverse = problem.get_problem_data(attempt.solver, solver_opts=dict(attempt.options))
-            raw = chain.solve_via_data(
-                problem, data, attempt.solver == "SCS", solver_opts=dict(attempt.options)
-            )
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            if left < math.inf:
+                options[_TIME_LIMIT[attempt.solver]] = left
+            raw = chain.solve_via_data(problem, data, attempt.solver == "SCS", solver_opts=options)
             if attempt.solver == "SCS" and raw["info"]["status_val"] == scs.SIGINT:
                 raise KeyboardInterrupt
             answer = chain.invert(raw, inverse)

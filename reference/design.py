@@ -18,9 +18,10 @@ def effect_designs(problem: Problem) -> list[sparse.csr_array]:
     """∂z/∂β_b for each block, for β_b flattened in C order."""
     designs = []
     for effect in problem.effects:
-        u = None if problem.x is None or effect.columns is None else problem.x.take(effect.columns, axis=1)
         levels = problem.tasks[:, [mode - problem.first_task_mode for mode in effect.modes]]
-        designs.append(_design(u, levels, tuple(problem.shape[mode] for mode in effect.modes)))
+        designs.append(
+            _design(problem.columns(effect), levels, tuple(problem.shape[mode] for mode in effect.modes))
+        )
     return designs
 
 

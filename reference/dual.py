@@ -1,6 +1,6 @@
 """The lower bound that a dual point proves, in plain NumPy.
 
-D(θ) = −Σ_i ω_i ℓ*(−θ_i) − Σ_b ‖Σ_i ω_i θ_i ∂z_i/∂β_b‖² / (2 ridge_b) − h*(G)
+D(θ) = −Σ_i ω_i (ℓ*(−θ_i) + θ_i offset_i) − Σ_b ‖Σ_i ω_i θ_i ∂z_i/∂β_b‖² / (2 ridge_b) − h*(G)
 
 where G = Σ_i ω_i θ_i ∂z_i/∂W, and h is the penalty or the constraint.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Constraint, Form, Norm, Ridge
 from convexmtl.core.problem import Problem
-from convexmtl.core.solution import Dual
+from convexmtl.core.solution import Dual, check_weak_duality
 from convexmtl.reference.design import effect_designs, gradient
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
@@ -23,6 +23,11 @@ class Bound:
     value: float
     dual: Dual  # the feasible point that proves it
     random: bool  # whether an operator norm was bounded from a random start
+
+    def check(self, problem: Problem, objective: float) -> None:
+        """Raise if a feasible point's `objective` contradicts this bound."""
+        sizes = np.abs(self.dual.rows) * (np.abs(problem.y) + np.abs(problem.offset))
+        check_weak_duality(objective, self.value, float(problem.row_weights @ sizes))
 
 
 def lower_bound(problem: Problem, norm: Norm, form: Form, dual: Dual) -> Bound:
@@ -40,7 +45,7 @@ def lower_bound(problem: Problem, norm: Norm, form: Form, dual: Dual) -> Bound:
     elif size > form.alpha:
         shrink = form.alpha / size
     theta = shrink * theta
-    value = omega @ loss.dual_value(theta, problem.y) - conjugate
+    value = omega @ (loss.dual_value(theta, problem.y) - theta * problem.offset) - conjugate
     for effect, design in zip(problem.effects, effect_designs(problem), strict=True):
         value -= np.sum((design.T @ (omega * theta)) ** 2) / (2 * effect.ridge)
     split = dual.split and {mode: shrink * tensor for mode, tensor in dual.split.items()}

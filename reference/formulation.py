@@ -43,7 +43,7 @@ def formulate(
     w = cp.Variable(math.prod(shape))
     z = cp.Variable(len(problem.y))
     intercept = cp.Variable() if problem.intercept else cp.Constant(0.0)
-    prediction = weights_design(problem) @ w + intercept
+    prediction = weights_design(problem) @ w + intercept + problem.offset
     fit = problem.row_weights @ implement(problem.loss).expression(z, problem.y)
     effects = []
     for effect, design in zip(problem.effects, effect_designs(problem), strict=True):

@@ -37,9 +37,9 @@ class Loss(ABC):
     def value(self, z: Floats | float, y: Floats) -> Floats:
         return np.asarray(self.expression(cp.Constant(z), y).value)
 
-    def best(self, y: float) -> float:
-        """A z at which ℓ(z, y) is 0, to rounding."""
-        return y
+    def centre(self, y: Floats, offset: Floats, omega: Floats) -> float:
+        """A first guess at the intercept."""
+        return float(omega @ (y - offset))
 
 
 class Squared(Loss):
@@ -90,6 +90,20 @@ class Absolute(Loss):
         return theta * y
 
 
+@dataclass
+class Quantile(Absolute):
+    q: float
+
+    def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
+        return cp.maximum(self.q * (y - z), (self.q - 1) * (y - z))
+
+    def pull(self, z: Floats, y: Floats) -> Floats:
+        return self.q - (y < z)
+
+    def domain(self, y: Floats) -> tuple[float, float]:
+        return self.q - 1, self.q
+
+
 class Logistic(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.logistic(-cp.multiply(y, z))
@@ -102,9 +116,6 @@ class Logistic(Loss):
 
     def dual_value(self, theta: Floats, y: Floats) -> Floats:
         return special.entr(y * theta) + special.entr(1 - y * theta)
-
-    def best(self, y: float) -> float:
-        return 40 * y  # 0 is never attained, but exp(−40) is below the rounding of log 2
 
 
 class Hinge(Loss):
@@ -123,12 +134,34 @@ class Hinge(Loss):
         return theta * y
 
 
+class Poisson(Loss):
+    def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
+        unit = np.where(y > 0, y, y.mean() or 1.0)  # each exponential cone is then of about unit size
+        ratio = z - np.log(unit)
+        return cp.multiply(unit, cp.exp(ratio)) - cp.multiply(y, ratio + 1)
+
+    def pull(self, z: Floats, y: Floats) -> Floats:
+        return y - np.exp(z)
+
+    def domain(self, y: Floats) -> tuple[float, Floats]:
+        return -np.inf, y
+
+    def dual_value(self, theta: Floats, y: Floats) -> Floats:
+        unit = np.where(y > 0, y, 1.0)
+        return np.asarray(theta * (np.log(unit) - 1) - special.rel_entr(y - theta, unit))
+
+    def centre(self, y: Floats, offset: Floats, omega: Floats) -> float:
+        return float(np.log(omega @ y or 1.0) - special.logsumexp(offset, b=omega))
+
+
 _LOSSES: dict[str, type[Loss]] = {
     "squared": Squared,
     "huber": Huber,
     "absolute": Absolute,
     "logistic": Logistic,
     "hinge": Hinge,
+    "poisson": Poisson,
+    "quantile": Quantile,
 }
 
 

@@ -6,57 +6,68 @@ import numpy as np
 from scipy import optimize
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.norms import Penalty, Ridge
+from convexmtl.core.coefficients import Coefficients
+from convexmtl.core.norms import Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
-from convexmtl.core.solution import Solution
 from convexmtl.reference.design import beside_design, beside_ridges
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 
 
-def objective(problem: Problem, point: Solution) -> float:
+def objective(problem: Problem, point: Coefficients, norm: Norm, form: Form) -> float:
     """F, plus the penalty if there is one."""
-    z = replace(point, effect_blocks=problem.effects).predict(problem.x, problem.tasks)
-    value = problem.row_weights @ implement(problem.loss).value(z, problem.y)
+    value = problem.row_weights @ implement(problem.loss).value(predictions(problem, point), problem.y)
     for effect, beta in zip(problem.effects, point.effects, strict=True):
         value += effect.ridge * np.sum(beta**2) / 2
-    if isinstance(point.form, Penalty):
-        size = norm_at(point)
-        value += point.form.alpha * (size**2 / 2 if isinstance(point.norm, Ridge) else size)
+    if isinstance(form, Penalty):
+        size = norm_at(point, norm)
+        value += form.alpha * (size**2 / 2 if isinstance(norm, Ridge) else size)
     return float(value)
 
 
-def norm_at(point: Solution) -> float:
+def predictions(problem: Problem, point: Coefficients) -> Floats:
+    """z on the problem's rows, with the problem's own layout of the effects."""
+    own = replace(point, effect_blocks=problem.effects, n_bases=problem.n_bases)
+    return own.predict(problem.x, problem.tasks, bases=problem.bases, offset=problem.offset)
+
+
+def norm_at(point: Coefficients, norm: Norm) -> float:
     """The sum of the norms of the point's parts, which is at least ‖W‖."""
-    return implement_norm(point.norm, point.shape).at(point.parts)
+    return implement_norm(norm, point.shape).at(point.parts)
 
 
-def is_trivial(problem: Problem) -> bool:
-    """Whether F₀ is 0: every target that counts is 0, or all are equal and the intercept can meet them."""
-    y = problem.y[problem.row_weights > 0]
-    return bool(np.all(y == (y[0] if problem.intercept else 0)))
+def least_loss(problem: Problem) -> float:
+    """Σ_i ω_i min_z ℓ(z, y_i), which is the lower bound at θ = 0."""
+    return float(
+        problem.row_weights @ implement(problem.loss).dual_value(np.zeros(len(problem.y)), problem.y)
+    )
 
 
-def loss_at(problem: Problem, z: float) -> float:
-    """Σ_i ω_i ℓ(z, y_i), for one z in every row."""
-    return float(problem.row_weights @ implement(problem.loss).value(z, problem.y))
+def loss_at(problem: Problem, intercept: float) -> float:
+    """How far F is above the least loss, with this intercept and nothing else."""
+    values = implement(problem.loss).value(intercept + problem.offset, problem.y)
+    return float(problem.row_weights @ values) - least_loss(problem)
 
 
 def centre(problem: Problem) -> float:
     """A first guess at the intercept."""
-    return float(problem.row_weights @ problem.y) if problem.intercept else 0.0
+    loss = implement(problem.loss)
+    return loss.centre(problem.y, problem.offset, problem.row_weights) if problem.intercept else 0.0
 
 
 def null_objective(problem: Problem) -> float:
-    """F₀, the least F with W = 0, by L-BFGS. It only sets a floor under the gap's denominator."""
+    """F₀, the least F with W = 0, from the least loss, by L-BFGS. It only sets a floor under the gap's denominator."""
     loss, design, start = implement(problem.loss), beside_design(problem), centre(problem)
-    ridges = beside_ridges(problem)
-    height, width = loss_at(problem, start), np.abs(problem.y - start).max()
+    ridges, least = beside_ridges(problem), least_loss(problem)
+    height, width = (
+        loss_at(problem, start),
+        np.abs(problem.y - problem.offset - start).max() if loss.degree else 1.0,
+    )
 
     def value_and_slope(scaled: Floats) -> tuple[float, Floats]:
         beta = width * scaled
-        z = start + design @ beta
-        value = problem.row_weights @ loss.value(z, problem.y) + ridges @ beta**2 / 2
+        z = start + problem.offset + design @ beta
+        value = problem.row_weights @ loss.value(z, problem.y) + ridges @ beta**2 / 2 - least
         slope = ridges * beta - design.T @ (problem.row_weights * loss.pull(z, problem.y))
         return value / height, slope * width / height
 

@@ -3,23 +3,24 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
 
 from convexmtl.core.arrays import Floats, as_positive
+from convexmtl.core.coefficients import Coefficients
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Form, Norm
+from convexmtl.core.norms import Constraint, Form, Norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
 from convexmtl.reference import primal
 from convexmtl.reference.certificate import gap
 from convexmtl.reference.conic import Program, attempts, check_program
-from convexmtl.reference.dual import lower_bound
+from convexmtl.reference.dual import Bound, lower_bound
 from convexmtl.reference.formulation import formulate
-from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 from convexmtl.reference.units import Units
 
@@ -39,60 +40,73 @@ class Solver:
         self.gain = len(problem.y) / (primal.loss_at(self.units.problem, 0.0) or 1.0)
         self.program = Program(self.gain * self.model.objective, self.model.constraints, tries)
 
-    def solve(self, form: Form, tol: float) -> Solution:
+    def solve(self, form: Form, tol: float, max_seconds: float | None = None) -> Solution:
         """The best point and the best bound over all attempts, which may come from different solvers."""
-        tol, best = as_positive(tol, "tol"), self._origin(form)
+        problem, tol, n_iter, method = self.problem, as_positive(tol, "tol"), 0, "cvxpy"
+        seconds = (
+            math.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)
+        )
+        value = partial(primal.objective, problem, norm=self.norm, form=form)
+        # W = 0 and θ = 0 are feasible in every problem, and optimal where F₀ is 0.
+        perfect = problem.perfect_intercept()
+        point = self._point(0.0, perfect or 0.0, [np.zeros(e.shape(problem.shape)) for e in problem.effects])
+        bound = Bound(primal.least_loss(problem), Dual(np.zeros(len(problem.y))), False)
+        found = float(perfect is None)
         self.model.level.value = min(self.units.level(self.norm, form), _MAX_LEVEL)
-        for solver, n_iter in () if best.gap == 0 else self.program.answers():
-            point = min(best, *self._points(best), key=lambda point: point.objective)
-            best = replace(point, n_iter=best.n_iter + n_iter, method=f"cvxpy/{solver.lower()}")
-            bound = lower_bound(self.problem, self.norm, form, self._dual())
-            if bound.value > best.lower_bound:
-                best = replace(best, dual=bound.dual, lower_bound=bound.value)
-            best = replace(best, gap=gap(self.problem, best.objective, best.lower_bound))
-            if best.gap <= tol:
+        for solver, count in self.program.answers(seconds) if found else ():
+            point, n_iter, method = (
+                min(point, *self._points(form), key=value),
+                n_iter + count,
+                f"cvxpy/{solver}",
+            )
+            bound = max(
+                bound, lower_bound(problem, self.norm, form, self._dual()), key=lambda each: each.value
+            )
+            bound.check(problem, value(point))
+            if (found := gap(problem, value(point), bound.value)) <= tol:
                 break
-        if best.gap > tol:
-            message = f"the conic solvers reached a gap of {best.gap:.2g}, short of tol={tol:g}"
+        if found > tol:
+            limit = "" if max_seconds is None else f", with max_seconds={max_seconds:g}"
+            message = f"the conic solvers reached a gap of {found:.2g}, short of tol={tol:g}{limit}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return replace(best, converged=best.gap <= tol)
-
-    def _origin(self, form: Form) -> Solution:
-        """W = 0 and θ = 0, which are feasible in every problem, and optimal where F₀ is 0."""
-        problem, trivial = self.problem, primal.is_trivial(self.problem)
-        target = problem.y[problem.row_weights.argmax()]
-        point = Solution(
+        return Solution(
+            **vars(point),
             norm=self.norm,
             form=form,
-            shape=problem.shape,
-            task_shape=problem.task_shape,
-            parts=self._parts(0.0),
-            intercept=implement(problem.loss).best(float(target)) if trivial and problem.intercept else 0.0,
-            effect_blocks=problem.effects,
-            effects=tuple(np.zeros(effect.shape(problem.shape)) for effect in problem.effects),
-            dual=Dual(np.zeros(len(problem.y))),
-            objective=math.inf,
-            lower_bound=0.0,
-            gap=0.0 if trivial else 1.0,
-            converged=False,
-            n_iter=0,
-            method="cvxpy",
+            dual=bound.dual,
+            objective=value(point),
+            lower_bound=bound.value,
+            gap=found,
+            converged=found <= tol,
+            n_iter=n_iter,
+            method=method.lower(),
         )
-        return replace(point, objective=primal.objective(problem, point))
 
-    def _points(self, best: Solution) -> Iterator[Solution]:
+    def _points(self, form: Form) -> Iterator[Coefficients]:
         """Feasible points from the solver's answer, which only ever approaches W = 0 or the radius."""
         units, model = self.units, self.model
         intercept = units.origin + units.y * float(_value(model.intercept))
-        effects = tuple(unit * _value(beta) for unit, beta in zip(units.effects, model.effects, strict=True))
-        size = primal.norm_at(replace(best, parts=self._parts(units.weights)))
-        radius = None if best.radius is None else min(best.radius, _MAX_LEVEL * units.weights)
-        reach = radius / size if radius is not None and size > 0 else 1.0
-        # The last serves separable classes, whose loss falls all the way out to the radius.
-        for of_weights, of_intercept in ((0.0, 1.0), (min(reach, 1.0), 1.0), (reach, reach)):
-            parts = self._parts(of_weights * units.weights)
-            point = replace(best, parts=parts, intercept=of_intercept * intercept, effects=effects)
-            yield replace(point, objective=primal.objective(self.problem, point))
+        effects = [unit * _value(beta) for unit, beta in zip(units.effects, model.effects, strict=True)]
+        size = primal.norm_at(self._point(units.weights, intercept, effects), self.norm)
+        reach = 1.0
+        if isinstance(form, Constraint) and size > 0:
+            reach = min(form.radius, _MAX_LEVEL * units.weights) / size
+        yield self._point(0.0, intercept, effects)
+        yield self._point(min(reach, 1.0) * units.weights, intercept, effects)
+        if self.problem.loss.binary:  # the loss of separable classes falls all the way out to the radius
+            yield self._point(reach * units.weights, reach * intercept, effects)
+
+    def _point(self, scale: float, intercept: float, effects: list[Floats]) -> Coefficients:
+        """With the solver's W times `scale`."""
+        return Coefficients(
+            shape=self.problem.shape,
+            task_shape=self.problem.task_shape,
+            parts=self._parts(scale),
+            intercept=intercept,
+            effect_blocks=self.problem.effects,
+            effects=tuple(effects),
+            n_bases=self.problem.n_bases,
+        )
 
     def _parts(self, scale: float) -> tuple[Part, ...]:
         def read(tensor: cp.Expression) -> Floats:

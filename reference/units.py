@@ -12,24 +12,29 @@ from convexmtl.reference.primal import centre
 
 
 class Units:
-    """The original is `problem` with y = origin + self.y y′ and x = self.x x′; the rest follows."""
+    """The original has z = origin + self.y z′ and [x bases] = self.x [x′ bases′]; the rest follows."""
 
     def __init__(self, original: Problem) -> None:
         omega, loss = original.row_weights, implement(original.loss)
-        self.origin = centre(original) if loss.degree else 0.0
-        self.y = _size(original.y - self.origin, omega) if loss.degree else 1.0
+        self.origin = centre(original)
+        y, offset = original.y, original.offset + self.origin
+        if loss.degree:
+            y, offset = y - offset, 0 * offset
+        self.y = _size(y, omega) if loss.degree else 1.0
         self.x = 1.0 if original.x is None else _size(original.x, omega)
         self.weights = self.y / self.x
         self.effects = [self.y if effect.columns is None else self.weights for effect in original.effects]
         self.objective = self.y**loss.degree
         self.problem = Problem(
             None if original.x is None else original.x / self.x,
-            (original.y - self.origin) / self.y,
+            y / self.y,
             original.tasks,
             original.task_shape,
             loss=replace(original.loss, **{name: getattr(loss, name) / self.y for name in loss.lengths}),
             sample_weight=omega,
             intercept=original.intercept,
+            offset=offset,
+            bases=None if original.bases is None else original.bases / self.x,
             effects=[
                 replace(effect, ridge=effect.ridge * unit / self.objective * unit)
                 for effect, unit in zip(original.effects, self.effects, strict=True)

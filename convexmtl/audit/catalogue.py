@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexmtl.core.losses import Huber
+from convexmtl.core.losses import Huber, Quantile
 from convexmtl.core.norms import Latent, Norm, Overlapped
-from convexmtl.core.problem import Effect, Problem
+from convexmtl.core.problem import Effect, Problem, ProblemOptions
 from convexmtl.datasets import Sample, draw_rows, make_tensor
 
 
@@ -24,7 +24,7 @@ class Case:
 
 def cases() -> dict[str, Case]:
     """Every case by name. They are the same on every call."""
-    groups = (_norms(), _layouts(), _awkward_data(), _extremes(), _completion(), _losses())
+    groups = (_norms(), _layouts(), _awkward_data(), _extremes(), _completion(), _losses(), _counts())
     return {case.name: case for group in groups for case in group}
 
 
@@ -98,6 +98,8 @@ def _losses() -> Iterator[Case]:
     outliers = replace(data, y=data.y + 20 * (np.arange(48) % 12 == 0))
     yield Case("absolute", outliers.problem(loss="absolute", intercept=True), "scaled_latent", alpha=0.05)
     yield Case("huber", outliers.problem(loss=Huber(0.5)), "overlapped", alpha=0.01)
+    problem = outliers.problem(loss=Quantile(0.8), intercept=True)
+    yield Case("quantile", problem, "scaled_latent", alpha=0.02)
     labels = np.sign(data.y)
     separable = np.sign(data.x[:, 0])
     by_task = np.where(data.tasks[:, 0] == 0, 1, labels)
@@ -108,3 +110,27 @@ def _losses() -> Iterator[Case]:
         yield Case(f"{loss}_one_class_tasks", problem, "overlapped", radius=5.0)
         problem = replace(data, y=np.ones(48)).problem(loss=loss, intercept=True)
         yield Case(f"{loss}_one_class", problem, "scaled_latent", alpha=0.03)
+
+
+def _counts() -> Iterator[Case]:
+    """The Poisson loss, offsets, and columns that only effects use."""
+    data, rng = _sample(), np.random.default_rng(2)
+    exposure, bases = rng.uniform(0.2, 5, 48), np.cos(data.x[:, :1] * [1, 2])
+    counts = np.floor(2 * np.exp(data.y))
+    options: ProblemOptions = {"loss": "poisson", "intercept": True}
+    yield Case("poisson", replace(data, y=counts).problem(loss="poisson"), "scaled_latent", alpha=0.1)
+    problem = replace(data, y=rng.poisson(exposure * (counts + 0.5))).problem(
+        offset=np.log(exposure), **options
+    )
+    yield Case("poisson_exposure", problem, "overlapped", alpha=0.1)
+    amounts = replace(data, y=1e4 * counts * rng.exponential(size=48))
+    yield Case("poisson_huge_amounts", amounts.problem(**options), "latent", radius=1.0)
+    empty = replace(data, y=counts * (data.tasks[:, 0] > 0))
+    problem = empty.problem(effects=[Effect((1,), 0.01)], **options)
+    yield Case("poisson_tasks_of_zeros", problem, "scaled_latent", alpha=0.05)
+    yield Case("poisson_only_zeros", replace(data, y=0 * counts).problem(**options), "latent", alpha=0.05)
+    problem = replace(data, y=np.sign(data.y)).problem(loss="logistic", offset=exposure - 2)
+    yield Case("offset", problem, "scaled_latent", alpha=0.03)
+    effects = [Effect((), 0.01, [1, 4, 5]), Effect((1,), 0.1, [5]), Effect((2,), 0.1)]
+    problem = replace(data, y=data.y + bases.sum(axis=1)).problem(bases=bases, effects=effects)
+    yield Case("bases", problem, "scaled_latent", alpha=0.05)

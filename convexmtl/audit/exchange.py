@@ -1,5 +1,6 @@
 """Cases and weights as .npz and .mat files, for solvers in any language. docs/audit.md lists the keys."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from scipy import io
 from convexmtl import reference
 from convexmtl.audit.catalogue import Case, cases
 from convexmtl.core.arrays import Floats, Shape, as_floats
-from convexmtl.core.losses import Huber
+from convexmtl.core.losses import as_loss
 from convexmtl.core.norms import Latent, Norm, Overlapped, Ridge, as_form, as_norm
 from convexmtl.core.problem import Effect, Problem
 from convexmtl.core.solution import Solution
 from convexmtl.files.atomic import FilePath, atomic_write
+from convexmtl.reference.primal import predictions
 
 _INDEX_BASE = {".npz": 0, ".mat": 1}
 Arrays = dict[str, NDArray[Any]]
@@ -45,21 +47,26 @@ def write_case(path: FilePath, case: Case, answer: Solution | None = None) -> No
         "loss": problem.loss.name,
         "has_intercept": int(problem.intercept),
         "norm": type(norm).__name__.lower(),
-        **vars(problem.loss),  # delta, for the Huber loss
+        **vars(problem.loss),  # its parameters
         **vars(as_form(case.alpha, case.radius)),
     }
     if problem.x is not None:
         arrays["x"] = problem.x
+    if problem.bases is not None:
+        arrays["bases"] = problem.bases
+    if problem.offset.any():
+        arrays["offset"] = problem.offset
     if not isinstance(norm, Ridge):
         arrays["mode_weights"] = [norm.mode_weights.get(mode, 0.0) for mode in modes]
     if problem.effects:
-        columns = range(problem.shape[0])
+        width = problem.first_task_mode * problem.shape[0] + problem.n_bases
+        columns = range(problem.shape[0] if problem.x is None and not problem.n_bases else width)
         arrays["effect_ridges"] = [effect.ridge for effect in problem.effects]
         arrays["effect_modes"] = [[int(k in effect.modes) for k in modes] for effect in problem.effects]
         arrays["effect_columns"] = [[int(j in (e.columns or ())) for j in columns] for e in problem.effects]
     if answer is not None:
         arrays |= {key: getattr(answer, key) for key in ("weights", "intercept", "objective", "lower_bound")}
-        arrays["predictions"] = answer.predict(problem.x, problem.tasks)
+        arrays["predictions"] = predictions(problem, answer)
     with atomic_write(path) as file:
         if _suffix(path) == ".npz":
             np.savez(file, **arrays)
@@ -98,7 +105,9 @@ def read_weights(path: FilePath, shape: Shape) -> Floats:
 
 def _problem(arrays: Arrays) -> Problem:
     shape, y = arrays["shape"].ravel().astype(int), arrays["y"].ravel()
-    x = arrays["x"].reshape(len(y), shape[0]) if "x" in arrays else None
+    x, bases = (_as_rows(arrays[key], key, len(y)) if key in arrays else None for key in ("x", "bases"))
+    if x is not None and x.shape[1] != shape[0]:
+        raise ValueError(f"x has shape {x.shape}, but y and shape call for {(len(y), int(shape[0]))}")
     effects = []
     if "effect_ridges" in arrays:
         blocks = arrays["effect_modes"], arrays["effect_ridges"].ravel(), arrays["effect_columns"]
@@ -106,17 +115,30 @@ def _problem(arrays: Arrays) -> Problem:
             effects.append(
                 Effect(np.flatnonzero(modes).tolist(), ridge, np.flatnonzero(columns).tolist() or None)
             )
-    loss = arrays["loss"].item()
+    loss = as_loss(arrays["loss"].item())
     return Problem(
         x,
         y,
         arrays["tasks"] - arrays["index_base"].item(),
         shape if x is None else shape[1:],
-        loss=Huber(arrays["delta"].item()) if loss == "huber" else loss,
+        loss=replace(loss, **{name: arrays[name].item() for name in vars(loss)}),
         sample_weight=arrays["row_weights"].ravel(),
         intercept=bool(arrays["has_intercept"].item()),
         effects=effects,
+        offset=arrays["offset"].ravel() if "offset" in arrays else None,
+        bases=bases,
     )
+
+
+def _as_rows(array: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
+    """A matrix with one row per target. Only a vector may lie either way."""
+    matrix = array.reshape(n_rows, -1) if array.squeeze().ndim < 2 and n_rows in (1, array.size) else array
+    if matrix.ndim != 2 or len(matrix) != n_rows:
+        hint = "; it looks transposed" * (matrix.shape[-1:] == (n_rows,))
+        raise ValueError(
+            f"{name} needs a row for each of the {n_rows} targets, but has shape {array.shape}{hint}"
+        )
+    return matrix
 
 
 def _norm(arrays: Arrays) -> str | Norm:

@@ -1,9 +1,9 @@
 """A trace-norm problem: the rows, their loss and weights, and the terms beside the tensor."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from convexmtl.core.losses import Loss, as_loss
 
 MAX_ENTRIES = 2**62  # every entry of W needs an int64 position
 MAX_EFFECT_SIZE = 100_000_000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Effect:
     """Coefficients β that vary only along `modes`, with penalty ridge ‖β‖² / 2.
 
     `modes` are modes of W, so in regression the first task mode is 1. With `columns=None` the block is
-    an offset, of shape (levels of each mode). Otherwise it multiplies those columns of x, and has shape
-    (len(columns), levels of each mode).
+    an offset, of shape (levels of each mode). Otherwise it multiplies those columns of [x bases], and has
+    shape (len(columns), levels of each mode).
     """
 
     modes: Sequence[int]
@@ -59,16 +60,20 @@ class ProblemOptions(TypedDict, total=False):
     sample_weight: ArrayLike | None
     intercept: bool
     effects: Iterable[Effect]
+    offset: ArrayLike | None
+    bases: ArrayLike | None
 
 
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Problem:
     """F = Σ_i ω_i ℓ(z_i, y_i) + Σ_b ridge_b ‖β_b‖² / 2, where
 
-        z_i = x_i · W[:, t_i] + intercept + Σ_b u_ib · β_b[t_i]
+        z_i = x_i · W[:, t_i] + intercept + Σ_b u_ib · β_b[t_i] + offset_i
 
     `x` is (rows, features), `tasks` is (rows, task modes) and zero-based, and W has shape
     (features, *task_shape). With `x=None` the job is completion: z_i starts from W[t_i], and W has
-    shape `task_shape`. The problem keeps read-only copies of the arrays.
+    shape `task_shape`. `bases` is (rows, further columns), such as splines, that only effects use; they
+    are numbered on from the columns of x. A problem never changes, and keeps read-only copies of the arrays.
     """
 
     x: Floats | None
@@ -80,6 +85,8 @@ class Problem:
     row_weights: Floats  # ω, summing to 1
     intercept: bool
     effects: tuple[Effect, ...]
+    offset: Floats  # zeros if none was given
+    bases: Floats | None
 
     def __init__(
         self,
@@ -93,22 +100,33 @@ class Problem:
         sample_weight: ArrayLike | None = None,
         intercept: bool = False,
         effects: Iterable[Effect] = (),
+        offset: ArrayLike | None = None,
+        bases: ArrayLike | None = None,
     ) -> None:
-        self.task_shape = as_integers(task_shape, "task_shape", least=1)
-        if not self.task_shape:
+        grid = as_integers(task_shape, "task_shape", least=1)
+        if not grid:
             raise ValueError("task_shape needs at least one task mode")
-        self.x = None if x is None else as_floats(x, "x", 2)
-        self.y = as_floats(y, "y", 1)
-        self.tasks = as_levels(tasks, self.task_shape, "tasks")
-        self.shape = self.task_shape if self.x is None else (self.x.shape[1], *self.task_shape)
-        self.loss = as_loss(loss)
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}")
-        self.intercept = bool(intercept)
-        self.effects = tuple(effects)
+        features, targets = None if x is None else as_floats(x, "x", 2), as_floats(y, "y", 1)
+        self.__setstate__(
+            {
+                "x": features,
+                "y": targets,
+                "tasks": as_levels(tasks, grid, "tasks"),
+                "task_shape": grid,
+                "shape": grid if features is None else (features.shape[1], *grid),
+                "loss": as_loss(loss),
+                "intercept": bool(intercept),
+                "effects": tuple(effects),
+                "offset": as_offset(offset, len(targets)),
+                "bases": None if bases is None else as_floats(bases, "bases", 2),
+                "_derived": {},
+            }
+        )
         self._check_rows()
         self._check_effects()
-        self.row_weights = self._weigh(weighting, sample_weight)
+        self.__setstate__({"row_weights": self._weigh(weighting, sample_weight)})
 
     @classmethod
     def from_entries(
@@ -121,21 +139,57 @@ class Problem:
     def from_tensor(cls, array: ArrayLike, **options: Unpack[ProblemOptions]) -> Self:
         """Completion of the NaN entries of `array`; with none, denoising.
 
-        `sample_weight` has the array's shape, or one number per observed entry in C order.
+        `sample_weight` and `offset` have the array's shape, or one number per observed entry in C order.
         """
         tensor = as_floats(array, "array", allow_nan=True)
         if tensor.ndim == 0:
             raise ValueError("array needs at least one mode, but it is a single number")
         observed = ~np.isnan(tensor)
-        weight = options.get("sample_weight")
-        if weight is not None and np.shape(weight) == tensor.shape:
-            options["sample_weight"] = np.asarray(weight)[observed]
+        for name in ("sample_weight", "offset"):
+            given = options.get(name)
+            if given is not None and np.shape(given) == tensor.shape:
+                options[name] = np.asarray(given)[observed]
         return cls(None, tensor[observed], np.argwhere(observed), tensor.shape, **options)
 
     @property
     def first_task_mode(self) -> int:
         """The mode of W that column 0 of `tasks` indexes."""
         return len(self.shape) - len(self.task_shape)
+
+    @property
+    def n_bases(self) -> int:
+        return 0 if self.bases is None else self.bases.shape[1]
+
+    def columns(self, effect: Effect) -> Floats | None:
+        """u, the columns that an effect multiplies; None for an offset."""
+        if effect.columns is None:
+            return None
+        return np.hstack([each for each in (self.x, self.bases) if each is not None])[:, list(effect.columns)]
+
+    def perfect_intercept(self) -> float | None:
+        """The intercept with which every row's loss is least while all else is 0, if there is one. F₀ is then 0."""
+        used = self.row_weights > 0
+        low, high = (end - self.offset[used] for end in self.loss.minimisers(self.y[used]))
+        rounding = 4 * np.finfo(float).eps * np.abs(self.offset).max()
+        found = float(np.clip(0.0, low.max(), high.min())) if self.intercept else 0.0
+        return found if low.max() - rounding <= found <= high.min() + rounding else None
+
+    def derived(self, build: Callable[["Problem"], T]) -> T:
+        """`build(self)`, computed once. It lives and dies with this problem, and is not pickled or copied."""
+        known: dict[object, T] = vars(self)["_derived"]
+        if build not in known:
+            known[build] = build(self)
+        return known[build]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_derived": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+                value = value.view()  # whose flag, unlike its owner's, cannot be set again
+            vars(self)[name] = value
 
     def __repr__(self) -> str:
         return (
@@ -146,16 +200,14 @@ class Problem:
     def _check_rows(self) -> None:
         if len(self.y) == 0:
             raise ValueError("the problem has no rows: nothing is observed")
-        for name, array in (("x", self.x), ("tasks", self.tasks)):
+        for name, array in (("x", self.x), ("tasks", self.tasks), ("bases", self.bases)):
             if array is not None and len(array) != len(self.y):
                 raise ValueError(f"{name} has {len(array)} rows, but y has {len(self.y)}")
         if self.shape[0] == 0:
             raise ValueError("x has no columns; for data without features use Problem.from_entries")
         if math.prod(self.shape) > MAX_ENTRIES:
             raise TooLargeError(f"W would be {describe(self.shape)}, past the limit of 2^62 entries")
-        if self.loss.binary and (np.abs(self.y) != 1).any():
-            row = np.argmax(np.abs(self.y) != 1)
-            raise ValueError(f"the {self.loss.name} loss needs y = ±1, but y[{row}] is {self.y[row]}")
+        self.loss.check(self.y)
 
     def _check_effects(self) -> None:
         first, last = self.first_task_mode, len(self.shape) - 1
@@ -166,11 +218,10 @@ class Problem:
                 raise ValueError(
                     f"an effect has modes {effect.modes}, but the task modes are {first} to {last}"
                 )
-            if effect.columns is not None and self.x is None:
-                raise ValueError("an effect names columns of x, but a completion problem has no features")
-            if effect.columns is not None and max(effect.columns) >= self.shape[0]:
+            if effect.columns is not None and max(effect.columns) >= first * self.shape[0] + self.n_bases:
+                have = f"x has {self.shape[0]} columns" if first else "a completion problem has no features"
                 raise ValueError(
-                    f"an effect names column {max(effect.columns)}, but x has {self.shape[0]} columns"
+                    f"an effect names column {max(effect.columns)}, but {have}, and there are {self.n_bases} bases"
                 )
             if math.prod(effect.shape(self.shape)) > MAX_EFFECT_SIZE:
                 size = describe(effect.shape(self.shape))
@@ -197,9 +248,14 @@ class Problem:
             if given.max() == 0:
                 raise ValueError("every sample_weight is zero")
             weights *= given / given.max()
-        weights /= weights.sum()
-        weights.flags.writeable = False
-        return weights
+        return weights / weights.sum()
+
+
+def as_offset(offset: ArrayLike | None, n_rows: int) -> Floats:
+    values = np.broadcast_to(0.0, n_rows) if offset is None else as_floats(offset, "offset", 1)
+    if len(values) != n_rows:
+        raise ValueError(f"offset has {len(values)} entries, but there are {n_rows} rows")
+    return values
 
 
 def as_problem(problem: Problem) -> Problem:

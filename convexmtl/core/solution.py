@@ -1,28 +1,39 @@
 """An answer to a trace-norm problem, with its proof."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from convexmtl.core.arrays import Floats, Ints, Shape, as_floats, as_levels
+from convexmtl.core.arrays import Floats
+from convexmtl.core.coefficients import Coefficients
 from convexmtl.core.norms import Constraint, Form, Latent, Norm, Penalty
-from convexmtl.core.problem import Effect
-from convexmtl.core.tensors import Dense, Factored, Factors, Part
+from convexmtl.core.tensors import Factored, Factors
 
 RANK_TOLERANCE = 1e-4  # singular values below this share of the largest do not count towards a rank
-_DENSE_PREDICTION = 4_000_000  # a W with more entries predicts from its factors
-_BLOCK = 2**17  # entries gathered at a time, to stay in cache
+GAP_FLOOR = 1e-6  # of F₀: an optimum near 0 is met only so closely
+_OBJECTIVE_ROUNDING, _TERM_ROUNDING = 1e-8, 1e-13  # shares that long sums and SVDs may be out by
 
 
 def relative_gap(objective: float, lower_bound: float, null_objective: float) -> float:
-    """(objective − lower_bound) / max(objective, 1e-6 F₀), where F₀ is the least F with W = 0; 0 if F₀ is."""
+    """(objective − lower_bound) / max(objective, 1e-6 F₀), where F₀ is the least F with W = 0; 0 if F₀ is.
+
+    All three are measured from the least value of the loss, which is 0 for every loss of this package.
+    """
     if null_objective == 0:
         return 0.0
-    return max(objective - lower_bound, 0.0) / max(objective, 1e-6 * null_objective)
+    return max(objective - lower_bound, 0.0) / max(objective, GAP_FLOOR * null_objective)
+
+
+def check_weak_duality(objective: float, lower_bound: float, terms: float) -> None:
+    """Raise if the bound is above the objective by more than rounding. `terms` bounds Σ ω |θ| (|y| + |offset|)."""
+    if lower_bound - objective > _OBJECTIVE_ROUNDING * abs(objective) + _TERM_ROUNDING * terms:
+        raise ArithmeticError(
+            f"the lower bound {lower_bound:.12g} is above the objective {objective:.12g}, so one of them is "
+            "wrong: check the conjugate of the loss, and the dual norm"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +56,15 @@ class Dual:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Solution:
-    """A feasible point, and a dual point that bounds how far from optimal it is.
+class Solution(Coefficients):
+    """Feasible coefficients, and their proof: a dual point that bounds how far from optimal they are.
 
-    W is the sum of `parts`. A latent norm has one `Factored` part per mode in use; any other has one part.
-    `effects` holds the coefficients of each block in `effect_blocks`. `failure_probability` is 0 unless
-    the dual norm was bounded from a random start, and then bounds the chance that `lower_bound` is wrong.
+    A latent norm has one `Factored` part per mode in use; any other has one part. `failure_probability` is 0
+    unless the dual norm was bounded from a random start, and then bounds the chance that `lower_bound` is wrong.
     """
 
     norm: Norm
     form: Form
-    shape: Shape
-    task_shape: Shape
-    parts: tuple[Part, ...]
-    intercept: float
-    effect_blocks: tuple[Effect, ...]
-    effects: tuple[Floats, ...]
     dual: Dual
     objective: float
     lower_bound: float
@@ -78,13 +82,10 @@ class Solution:
     def radius(self) -> float | None:
         return self.form.radius if isinstance(self.form, Constraint) else None
 
-    @cached_property
-    def weights(self) -> Floats:
-        """W as a read-only array, built on first use."""
-        first, *others = (part.to_array() for part in self.parts)
-        weights = np.array(sum(others, first), order="C")
-        weights.flags.writeable = False
-        return weights
+    @property
+    def coefficients(self) -> Coefficients:
+        """The point without its proof. Whatever is refitted or edited starts from this."""
+        return Coefficients(**{field.name: getattr(self, field.name) for field in fields(Coefficients)})
 
     @property
     def components(self) -> tuple[Floats, ...] | None:
@@ -120,21 +121,6 @@ class Solution:
     def ranks(self) -> tuple[int, ...]:
         return tuple(len(each.singular_values) for each in self.factors)
 
-    def predict(self, x: ArrayLike | None, tasks: ArrayLike, *, unseen: bool = False) -> Floats:
-        """z for each row. With `unseen=True`, level −1 marks a new level, and terms that involve it are 0."""
-        levels = as_levels(tasks, self.task_shape, "tasks", least=-1 if unseen else 0)
-        features = self._check_features(x, len(levels))
-        z = np.empty(len(levels))
-        step = max(1, _BLOCK // (1 if features is None else self.shape[0]))
-        for start in range(0, len(levels), step):
-            rows = slice(start, start + step)
-            z[rows] = self._predict(None if features is None else features[rows], levels[rows])
-        return z
-
-    def entries(self, indices: ArrayLike) -> Floats:
-        """z at the given entries of a completion problem, intercept and effects included."""
-        return self.predict(None, indices)
-
     def __repr__(self) -> str:
         return (
             f"Solution(objective={self.objective:.9g}, gap={self.gap:.2g}, converged={self.converged}, "
@@ -143,35 +129,3 @@ class Solution:
 
     def _latent_parts(self) -> dict[int, Factored]:
         return {part.mode: part for part in self.parts if isinstance(part, Factored)}
-
-    def _check_features(self, x: ArrayLike | None, n_rows: int) -> Floats | None:
-        if self.shape == self.task_shape:
-            if x is not None:
-                raise ValueError("a completion problem has no features: use entries(indices)")
-            return None
-        if x is None:
-            raise ValueError("a regression needs features: use predict(x, tasks)")
-        features = as_floats(x, "x", 2)
-        if features.shape != (n_rows, self.shape[0]):
-            raise ValueError(f"x must have shape ({n_rows}, {self.shape[0]}), not {features.shape}")
-        return features
-
-    def _predict(self, x: Floats | None, levels: Ints) -> Floats:
-        known, levels = levels >= 0, np.maximum(levels, 0)
-        parts = (Dense(self.weights),) if math.prod(self.shape) <= _DENSE_PREDICTION else self.parts
-        z = np.full(len(levels), self.intercept)
-        for part in parts:
-            z += known.all(axis=1) * _term(part, x, levels)
-        for block, coefficients in zip(self.effect_blocks, self.effects, strict=True):
-            columns = [mode - (x is not None) for mode in block.modes]
-            u = None if x is None or block.columns is None else x.take(block.columns, axis=1)
-            z += known[:, columns].all(axis=1) * _term(Dense(coefficients), u, levels[:, columns])
-        return z
-
-
-def _term(tensor: Part, x: Floats | None, levels: Ints) -> Floats:
-    """tensor[t_i], or x_i · tensor[:, t_i]."""
-    if x is None:
-        return tensor.at(list(levels.T))
-    fibres = tensor.at([np.arange(x.shape[1]), *levels.T[:, :, None]])
-    return np.asarray((x * fibres).sum(axis=1))

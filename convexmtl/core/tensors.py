@@ -37,6 +37,10 @@ class Dense:
         """The entries at one array of levels per mode; the arrays broadcast."""
         return self.array[tuple(index)]
 
+    def contract(self, x: Floats, tasks: Sequence[Ints]) -> Floats:
+        """x_i · tensor[:, t_i], for one array of levels per task mode."""
+        return np.asarray(np.vecdot(x, np.moveaxis(self.array, 0, -1)[tuple(tasks)]))
+
     def to_array(self) -> Floats:
         return self.array
 
@@ -73,12 +77,23 @@ class Factored:
 
     def at(self, index: Sequence[Ints]) -> Floats:
         """The entries at one array of levels per mode; the arrays broadcast."""
-        column = np.zeros_like(index[self.mode])
+        left = self.left[index[self.mode]] * self.singular_values
+        return np.asarray(np.einsum("...r,...r->...", left, self.right_at(self._column(index))))
+
+    def contract(self, x: Floats, tasks: Sequence[Ints]) -> Floats:
+        """x_i · tensor[:, t_i], for one array of levels per task mode."""
+        index = [np.arange(x.shape[1]), *(levels[:, None] for levels in tasks)]
+        if self.mode:
+            return np.asarray(np.vecdot(x, self.at(index)))
+        right = self.right_at(self._column(index)[:, 0])
+        return np.asarray(np.vecdot(x @ (self.left * self.singular_values), right))
+
+    def _column(self, index: Sequence[Ints]) -> Ints:
+        column = np.zeros(1, np.int64)
         for mode, levels in enumerate(index):
             if mode != self.mode:
                 column = column * self.shape[mode] + levels
-        left = self.left[index[self.mode]] * self.singular_values
-        return np.asarray(np.einsum("...r,...r->...", left, self.right_at(column)))
+        return column
 
     def right_at(self, columns: Ints) -> Floats:
         """The rows of the whole right factor at these positions."""

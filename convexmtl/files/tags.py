@@ -30,6 +30,8 @@ RECORDS = {
     "huber loss": "core.losses:Huber",
     "logistic loss": "core.losses:Logistic",
     "hinge loss": "core.losses:Hinge",
+    "poisson loss": "core.losses:Poisson",
+    "quantile loss": "core.losses:Quantile",
     "overlapped norm": "core.norms:Overlapped",
     "latent norm": "core.norms:Latent",
     "ridge norm": "core.norms:Ridge",
@@ -37,6 +39,7 @@ RECORDS = {
     "constraint": "core.norms:Constraint",
     # Answers to the convex problem
     "effect": "core.problem:Effect",
+    "coefficients": "core.coefficients:Coefficients",
     "solution": "core.solution:Solution",
     "dual": "core.solution:Dual",
     "dense tensor": "core.tensors:Dense",

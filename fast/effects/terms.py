@@ -82,7 +82,10 @@ class Effects(Terms):
 
     def __init__(self, problem: Problem, cells: Ints) -> None:
         self.blocks, self.has_intercept = problem.effects, problem.intercept
-        constant = 0 if problem.x is None else problem.shape[0]
+        first = 0 if problem.x is not None else 1  # completion's rows are [1 bases 1], or a lone [1]
+        constant = problem.first_task_mode * problem.shape[0] + (first + problem.n_bases) * (
+            problem.n_bases > 0
+        )
         specs = [
             (each.modes, each.columns, each.ridge, each.shape(problem.shape)) for each in problem.effects
         ]
@@ -92,7 +95,7 @@ class Effects(Terms):
         for tensor_modes, columns, ridge, shape in specs:
             modes = tuple(mode - problem.first_task_mode for mode in tensor_modes)
             flat = flat_index(self.tasks[:, modes], tuple(problem.task_shape[mode] for mode in modes))
-            used = np.array([constant] if columns is None else columns)
+            used = np.array([constant]) if columns is None else first + np.array(columns)
             terms.append(Term(modes, used, ridge, shape, *np.unique(flat, return_inverse=True)))
         has_offset = any(constant in term.columns for term in terms)
         super().__init__(terms, len(cells), max(constant + has_offset, 1))

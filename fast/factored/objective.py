@@ -46,7 +46,7 @@ class FactorObjective:
         """An upper bound on the Hessian's diagonal, where h has slope `level`."""
         rows = self._rows
         bends = rows.loss.curvature * rows.curvatures
-        own = rows.collect(bends, rows.loss.curvature * rows.weights) + rows.effects.ridges
+        own = rows.loss.curvature * rows.effect_curvatures() + rows.effects.ridges
         diagonal = self._assemble(bends, self.unpack(point**2)[0], own, np.ones_like(point), level)
         factors = diagonal[: self._edges[-1]]  # β is in other units, and its diagonal is never 0
         factors.clip(1e-12 * factors.max(initial=0.0) or 1.0, out=factors)

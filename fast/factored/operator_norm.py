@@ -22,27 +22,34 @@ def upper_bound(
     Kuczyński and Woźniakowski (1992): after k steps from a random start, Lanczos on an n × n matrix is short of
     its largest eigenvalue by more than a share ε with probability at most 1.648 √n exp(−√ε (2k − 1)).
     """
-    side = unfolding.shape[0]
+    side, unit = unfolding.shape[0], _unit(entries)
+    entries = entries / unit
     shortfall = 1 - (1 + slack) ** -2
     steps = math.ceil((math.log(1.648 * math.sqrt(side) / risk) / math.sqrt(shortfall) + 1) / 2)
     pairs = float(np.square(np.bincount(unfolding.long), dtype=float).sum())
     if side <= _ALWAYS_GRAM or (
         side <= _LARGEST_GRAM and side**3 / 30 + 3 * pairs < 2 * steps * len(entries)
     ):
-        return _by_gram(unfolding, entries, pairs), True
-    return (1 + slack) * _top(list(islice(_lanczos(unfolding, entries, rng), steps))), False
+        return unit * _by_gram(unfolding, entries, pairs), True
+    return unit * (1 + slack) * _top(list(islice(_lanczos(unfolding, entries, rng), steps))), False
 
 
 def estimate(unfolding: SparseUnfolding, entries: Floats) -> float:
     """The norm to rounding, by Lanczos run until it stalls. This is no proof."""
     recurrence: list[tuple[float, float]] = []
-    steps, value = _lanczos(unfolding, entries, np.random.default_rng(0)), 0.0
+    unit = _unit(entries)
+    steps, value = _lanczos(unfolding, entries / unit, np.random.default_rng(0)), 0.0
     while more := list(islice(steps, 10 + len(recurrence) // 4)):
         recurrence += more
         value, previous = _top(recurrence), value
         if value <= previous * (1 + 1e-13):
             break
-    return value
+    return unit * value
+
+
+def _unit(entries: Floats) -> float:
+    """Lanczos on GGᵀ takes fourth powers of G's entries, which underflow unless these are near 1."""
+    return float(np.abs(entries).max()) or 1.0
 
 
 def _by_gram(unfolding: SparseUnfolding, entries: Floats, pairs: float) -> float:

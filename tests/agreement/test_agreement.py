@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from convexmtl import Problem, audit, fast, reference
+from convexmtl.core.losses import LOSSES
 from validation.papers.grid import grid
 
 CASES = audit.cases()
 GRID = {case.name: case for *_, case in grid()}
-FACTORABLE = [name for name in GRID if re.match("(squared|huber|logistic)-(.*latent|mode)-", name)]
+FACTORABLE = [name for name in GRID if re.match("(squared|huber|logistic|poisson)-(.*latent|mode)-", name)]
 NORMS = ["overlapped", "latent", "scaled_latent", "mode:0", "ridge"]
-LOSSES = ["squared", "absolute", "huber", "logistic", "hinge"]
 AWKWARD = [
     "huge_targets",
     "tiny_targets",
@@ -34,7 +34,7 @@ AWKWARD = [
 
 def assert_agree(problem, ours, exact):
     # The gap forgives 1e-6 of 1e-6 F₀, and F₀ is at most F at W = 0; so an optimum of 0 is met only so far.
-    floor = 1e-12 * (problem.row_weights @ np.maximum(problem.y**2, np.abs(problem.y)))
+    floor = 1e-12 * (problem.row_weights @ np.maximum(problem.y**2, np.abs(problem.y))) or 1e-80
     assert ours.converged and exact.converged
     assert ours.objective == pytest.approx(exact.objective, rel=1e-6, abs=floor)
     assert ours.lower_bound <= exact.objective * (1 + 1e-10) + floor / 100
@@ -51,7 +51,7 @@ def check(case, **options):
 
 
 def with_loss(problem, loss):
-    y = np.where(problem.y > 0, 1, -1) if loss in ("logistic", "hinge") else problem.y
+    y = LOSSES[loss].targets(problem.y)
     options = {
         "sample_weight": problem.row_weights,
         "intercept": problem.intercept,
@@ -71,7 +71,7 @@ def test_awkward_data_under_every_norm(name, norm):
     check(replace(CASES[name], norm=norm))
 
 
-@pytest.mark.parametrize("loss", LOSSES[1:])
+@pytest.mark.parametrize("loss", list(LOSSES)[1:])
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_data_under_every_loss(name, loss):
     case = CASES[name]
@@ -89,7 +89,7 @@ def test_random_problems(name):
     "levels", [{"alphas": [0.3, 0.1, 0.02]}, {"radii": [0, 0.5, 2]}], ids=["alphas", "radii"]
 )
 @pytest.mark.parametrize("norm", ["overlapped", "scaled_latent", "ridge"])
-@pytest.mark.parametrize("name", ["effects", "logistic", "absolute"])
+@pytest.mark.parametrize("name", ["effects", "logistic", "absolute", "poisson_exposure"])
 def test_paths(name, norm, levels):
     problem = CASES[name].problem
     for ours, exact in zip(
@@ -101,7 +101,8 @@ def test_paths(name, norm, levels):
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize(
-    "name", ["latent", "effects", "huber", "absolute", "logistic_one_class_tasks", "hinge"]
+    "name",
+    ["latent", "effects", "huber", "absolute", "poisson_exposure", "logistic_one_class_tasks", "hinge"],
 )
 def test_alpha_max(name, norm):
     ours, exact = (side.alpha_max(CASES[name].problem, norm) for side in (fast, reference))

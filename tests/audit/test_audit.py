@@ -121,3 +121,12 @@ def test_a_solver_that_diverges_fails_without_ending_the_suite(size):
     result = audit.run_suite(lambda problem, *_, **__: np.full(problem.shape, size), names=names, quiet=True)
     assert result.names("FAIL") == names
     assert all(outcome.verdict.gap >= 1 for outcome in result.outcomes.values())
+
+
+@pytest.mark.parametrize("key", ["x", "bases"])
+def test_a_transposed_matrix_is_refused(key, tmp_path):
+    audit.write_case(tmp_path / "case.npz", audit.cases()["bases"])
+    with np.load(tmp_path / "case.npz") as arrays:
+        np.savez(tmp_path / "turned.npz", **{**arrays, key: arrays[key].T})
+    with pytest.raises(ValueError, match=f"{key} needs a row for each of the 48 targets.*transposed"):
+        audit.read_case(tmp_path / "turned.npz")

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -110,3 +113,22 @@ def test_a_bad_problem_names_its_fault(changes, error, message):
 def test_a_bad_argument_names_its_fault(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("copied", [lambda p: p, copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p))])
+def test_a_problem_cannot_be_changed(copied):
+    problem = copied(Problem(np.eye(2), [1, 2], [0, 1], (2,), offset=[0, 1], bases=np.ones((2, 1))))
+    for name in ("x", "y", "tasks", "row_weights", "offset", "bases"):
+        with pytest.raises(AttributeError):
+            setattr(problem, name, 10 * getattr(problem, name))
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(problem, name)[0] = 1
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            getattr(problem, name).flags.writeable = True
+
+
+def test_what_is_derived_from_a_problem_stays_with_it():
+    problem, calls = Problem.from_tensor([1.0, 2.0]), []
+    for each in (problem, problem, copy.copy(problem)):
+        each.derived(calls.append)
+    assert len(calls) == 2

@@ -1,11 +1,12 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convexmtl import Effect, Problem, datasets, fast
+from convexmtl import Coefficients, Effect, Problem, datasets, fast, reference
 from convexmtl.core.arrays import unfold
 from convexmtl.core.tensors import Factored
 
@@ -63,3 +64,41 @@ def test_generated_data_has_the_ranks_noise_and_missing_tasks_asked_for():
     assert len(np.unique(sample.tasks, axis=0)) == 15
     signal = np.einsum("nd,dn->n", sample.x, sample.weights[:, *sample.tasks.T])
     assert np.std(sample.y - signal) == pytest.approx(0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("features", [True, False])
+def test_bases_and_offsets_follow_the_formula(features):
+    rng = np.random.default_rng(0)
+    x, bases, tasks = rng.normal(size=(60, 2)), rng.normal(size=(60, 3)), rng.integers(4, size=(60, 2))
+    x, offset, first = x if features else None, rng.normal(size=60), 2 * features
+    effects = [Effect((int(features),), 0.01, [first + 2, first]), Effect((1 + features,), 0.1)]
+    y, options = bases[:, 2] * tasks[:, 0] + offset, {"bases": bases, "offset": offset}
+    problem = Problem(x, y, tasks, (4, 4), intercept=True, effects=effects, **options)
+    found = fast.solve(problem, alpha=0.003)
+    slopes, offsets = found.effects
+    z = (x * found.weights[:, *tasks.T].T).sum(axis=1) if features else found.weights[*tasks.T]
+    z += (bases[:, [2, 0]] * slopes[:, tasks[:, 0]].T).sum(axis=1) + offsets[tasks[:, 1]]
+    assert found.predict(x, tasks, **options) == pytest.approx(z + found.intercept + offset)
+    assert slopes[0] == pytest.approx([0, 1, 2, 3], abs=0.3)
+    assert reference.certify(problem, found).gap <= 1.001e-6
+    with pytest.raises(ValueError, match="needs bases="):
+        found.predict(x, tasks)
+
+
+@pytest.mark.parametrize("mode", range(3))
+def test_few_rows_are_predicted_from_the_factors(mode, monkeypatch):
+    rng = np.random.default_rng(mode)
+    tensor, x, tasks = rng.normal(size=(3, 9, 8)), rng.normal(size=(5, 3)), rng.integers(8, size=(5, 2))
+    point = Coefficients(shape=(3, 9, 8), task_shape=(9, 8), parts=(Factored.from_array(tensor, mode),))
+    monkeypatch.delattr(Factored, "to_array")
+    assert point.predict(x, tasks) == pytest.approx(np.einsum("nd,dn->n", x, tensor[:, *tasks.T]))
+
+
+def test_coefficients_carry_no_proof():
+    sample = datasets.make_regression((3, 4, 2), (2, 2, 2))
+    solution = fast.solve(sample.problem(), alpha=0.01)
+    moved = replace(solution.coefficients, intercept=1.0)
+    assert not hasattr(moved, "gap")
+    assert moved.predict(sample.x, sample.tasks) == pytest.approx(
+        1 + solution.predict(sample.x, sample.tasks)
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
-from convexmtl.fast import fitting
+from convexmtl.fast import fitting, losses
 from convexmtl.fast.effects.regression import regression_on
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
@@ -124,3 +124,48 @@ def test_a_kinked_loss_with_effects_that_fit_almost_exactly(seed):
     problem = Problem(x, y, tasks, (3, 3), loss="absolute", intercept=True, effects=effects)
     solution = fast.solve(problem, radius=0, max_iter=5_000)
     assert solution.objective == pytest.approx(reference.solve(problem, radius=0).objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["admm", "factored"])
+def test_a_wrong_conjugate_raises(method, monkeypatch):
+    monkeypatch.setattr(losses.Squared, "dual", lambda self, theta: theta * (self.y - theta / 2.1))
+    with pytest.raises(ArithmeticError, match="above the objective"):
+        fast.solve(SAMPLE.problem(), alpha=0.02, method=method)
+
+
+@pytest.mark.parametrize("method", ["admm", "factored"])
+@pytest.mark.parametrize("shift", [-5.0, 5.0])
+def test_a_constant_added_to_the_loss_moves_both_bounds_and_nothing_else(shift, method, monkeypatch):
+    class Moved(losses.Huber):
+        def value(self, z):
+            return super().value(z) + shift
+
+        def dual(self, theta):
+            return super().dual(theta) + shift
+
+    plain = fast.solve(SAMPLE.problem(loss="huber", intercept=True), alpha=0.02, method=method)
+    monkeypatch.setitem(losses._BY_NAME, "huber", Moved)
+    moved = fast.solve(SAMPLE.problem(loss="huber", intercept=True), alpha=0.02, method=method)
+    assert moved.objective - shift == pytest.approx(plain.objective, rel=2e-6)
+    assert moved.lower_bound - shift == pytest.approx(plain.lower_bound, rel=2e-6)
+
+
+def test_rounding_in_targets_far_from_zero_is_no_contradiction():
+    for seed in range(5):
+        sample = datasets.make_regression((3, 2, 2), (1, 1, 1), seed=seed)
+        problem = Problem(sample.x, sample.y + 1e11, sample.tasks, (2, 2), intercept=True)
+        exact = fast.solve(sample.problem(intercept=True), alpha=0.02)
+        assert fast.solve(problem, alpha=0.02, tol=1e-3).objective == pytest.approx(exact.objective, rel=2e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-39, 1.0, 1e39])
+def test_operator_norms_at_the_ends_of_the_range(unit):
+    sizes, levels = np.linspace(1, 3, 2000), np.arange(2000)
+    x, tasks = np.full((2000, 1), unit), np.column_stack([levels, levels])
+    problem = Problem(x, unit * sizes, tasks, (2000, 2000))
+    top = fast.alpha_max(problem, "mode:1")
+    assert top == pytest.approx(3 * unit**2 / 2000, rel=1e-8, abs=0)
+    found = fast.solve(problem, "mode:1", alpha=0.99 * top, tol=1e-5)
+    kept = np.minimum(sizes, 2.97)
+    optimum = unit**2 * np.mean(kept * (sizes - kept / 2))
+    assert found.lower_bound <= optimum <= found.objective * (1 + 1e-12)

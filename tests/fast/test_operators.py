@@ -119,7 +119,7 @@ def test_every_route_thresholds_singular_values(side, threshold):
 @pytest.mark.parametrize("name", LOSSES)
 @given(y=st.sampled_from([-1.0, 1.0]), s=st.floats(-30, 30), power=st.floats(-2, 4), guess=st.floats(-50, 50))
 def test_each_prox_minimises_and_meets_fenchel_young(name, y, s, power, guess):
-    loss, step = losses.implement(LOSSES[name], np.array([y])), 10**power
+    loss, step = losses.implement(LOSSES[name], LOSSES[name].targets(np.array([y]))), 10**power
     theta = loss.prox(np.array([s]), step, np.array([guess]))
     z = s + step * theta
     best = optimize.minimize_scalar(

@@ -1,4 +1,4 @@
-"""A new loss or norm is one small class, and no other code changes."""
+"""A new norm is one small class, and no other code changes."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,11 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
 from sklearn.linear_model import Lasso, PoissonRegressor, QuantileRegressor
 
-from convexmtl import Problem, reference
-from convexmtl.core import losses as loss_descriptions
+from convexmtl import Problem, Quantile, reference
 from convexmtl.core import norms as norm_descriptions
-from convexmtl.reference import losses, norms
+from convexmtl.reference import norms
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 5))
@@ -33,54 +31,10 @@ class EntrywiseNorm(norms.Norm):
         return cp.norm_inf(g)
 
 
-@dataclass(frozen=True)
-class Quantile(loss_descriptions.Loss):
-    name = "quantile"
-    tau: float
-
-
-@dataclass
-class QuantileLoss(losses.Loss):
-    tau: float
-    degree, kinked = 1, True
-
-    def expression(self, z, y):
-        return cp.maximum(self.tau * (y - z), (self.tau - 1) * (y - z))
-
-    def pull(self, z, y):
-        return self.tau - (y < z)
-
-    def domain(self, y):
-        return self.tau - 1, self.tau
-
-    def dual_value(self, theta, y):
-        return theta * y
-
-
-class Poisson(loss_descriptions.Loss):
-    name = "poisson"
-
-
-class PoissonLoss(losses.Loss):
-    def expression(self, z, y):
-        return cp.exp(z) - cp.multiply(y, z) - y - special.entr(y)
-
-    def pull(self, z, y):
-        return y - np.exp(z)
-
-    def domain(self, y):
-        return -np.inf, y
-
-    def dual_value(self, theta, y):
-        return special.entr(y - theta) - theta - special.entr(y)
-
-
 @pytest.fixture(autouse=True)
 def _listed(monkeypatch):
     monkeypatch.setattr(norm_descriptions, "Norm", norm_descriptions.Norm | Entrywise)
     monkeypatch.setitem(norms._NORMS, Entrywise, EntrywiseNorm)
-    monkeypatch.setitem(losses._LOSSES, "quantile", QuantileLoss)
-    monkeypatch.setitem(losses._LOSSES, "poisson", PoissonLoss)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +42,7 @@ def _listed(monkeypatch):
     [
         (Y, "squared", Entrywise(), Lasso(9.0, tol=1e-12)),
         (Y, Quantile(0.8), Entrywise(), QuantileRegressor(quantile=0.8, alpha=0.03)),
-        (RNG.poisson(np.exp(1 + X[:, 0] / 2)), Poisson(), "ridge", PoissonRegressor(alpha=0.1, tol=1e-10)),
+        (RNG.poisson(np.exp(1 + X[:, 0] / 2)), "poisson", "ridge", PoissonRegressor(alpha=0.1, tol=1e-10)),
     ],
     ids=["lasso", "quantile", "poisson"],
 )

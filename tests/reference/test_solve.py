@@ -221,3 +221,19 @@ def test_an_enormous_alpha_gives_no_weights():
     solution = reference.solve(DATA.problem(), "latent", alpha=1e300)
     assert not solution.weights.any()
     assert solution.objective == pytest.approx(np.mean(DATA.y**2) / 2)
+
+
+def test_a_time_limit_warns_and_still_returns_both_bounds():
+    problem = DATA.problem()
+    with pytest.warns(ConvergenceWarning, match="max_seconds=0"):
+        early = reference.solve(problem, alpha=0.02, max_seconds=0)
+    assert not early.converged
+    assert (
+        early.lower_bound <= reference.solve(problem, alpha=0.02, max_seconds=60).objective < early.objective
+    )
+
+
+def test_a_wrong_conjugate_raises(monkeypatch):
+    monkeypatch.setattr("convexmtl.reference.losses.Squared.dual_value", lambda _, t, y: t * (y - t / 2.1))
+    with pytest.raises(ArithmeticError, match="above the objective"):
+        reference.solve(DATA.problem(), alpha=0.02)

@@ -16,7 +16,7 @@ JOBS = ("regression", "completion", "denoising")
 
 
 def grid(seed: int = 0) -> Iterator[tuple[str, str, str, Case]]:
-    """The loss, norm and form, and one random case for each job, for each of their 70 combinations."""
+    """The loss, norm and form, and one random case for each job, for each of their combinations."""
     for number, (loss, norm, form, job) in enumerate(itertools.product(LOSSES, NORMS, FORMS, JOBS)):
         yield loss, norm, form, random_case(loss, norm, form, job, np.random.default_rng([seed, number]))
 
@@ -40,7 +40,7 @@ def random_case(loss: str, norm: str, form: str, job: str, rng: np.random.Genera
     y = signal + 0.5 + 0.5 * rng.standard_normal(len(tasks))
     problem = Problem(
         x,
-        np.sign(y) if LOSSES[loss].binary else y,
+        LOSSES[loss].targets(y),
         tasks,
         task_shape,
         loss=Huber(rng.choice([0.3, 1.0])) if loss == "huber" else loss,

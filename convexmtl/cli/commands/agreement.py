@@ -123,7 +123,7 @@ def _generated(seed: int) -> Iterator[Case]:
     for norm in (*TENSOR_NORMS, "mode:1", "ridge"):
         yield Case(f"{norm}, squared loss", sample.problem(), norm)
     for name, loss in list(LOSSES.items())[1:]:
-        labelled = replace(sample, y=np.sign(sample.y)) if loss.binary else sample
+        labelled = replace(sample, y=loss.targets(sample.y))
         yield Case(
             f"scaled_latent, {name} loss", labelled.problem(loss=loss, intercept=True), "scaled_latent"
         )
