@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.linalg.jit import compiled
 
 _DEPENDENT = 1e-13  # a column is dropped once this share of its length is left
+_BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
 _LAPACK_WORK = 2_000_000  # from this many operations, a block is worth a call to LAPACK
 
 
@@ -27,7 +29,36 @@ class Blocks:
         return (_times if v.ndim == 1 else _times_matrix)(self.values, self.rows, self.columns, v)
 
     def transposed_times(self, v: Floats) -> Floats:
-        return _transposed_times(self.values, self.rows, self.columns, v)
+        kernel = _transposed_times if v.ndim == 1 else _transposed_times_matrix
+        return kernel(self.values, self.rows, self.columns, v)
+
+    def grouped_times(self, v: Floats, groups: Ints, n_groups: int) -> Floats:
+        """Column g is the product with those entries of v that are in group g."""
+        return _grouped_times(self.values, self.rows, self.columns, v, groups, n_groups)
+
+    def squares(self, left: Floats | None = None) -> Floats:
+        """The squared length of each column of A, or of leftᵀA."""
+        if left is None:
+            return _transposed_times(self.values**2, self.rows, self.columns, np.ones(self.rows[-1]))
+        return _projected_squares(self.values, self.rows, self.columns, left)
+
+    def scaled(self, factors: Floats) -> "Blocks":
+        """Each row times its factor."""
+        return Blocks(self.values * factors.repeat(self._row_widths()), self.rows, self.columns)
+
+    def sparse(self) -> csr_array:
+        widths = self._row_widths()
+        at = starts(widths)
+        indices = np.arange(at[-1]) + (self.columns[:-1].repeat(np.diff(self.rows)) - at[:-1]).repeat(widths)
+        return csr_array((self.values.copy(), indices, at), (self.rows[-1], self.columns[-1]))
+
+    def cholesky(self, variances: Floats) -> tuple["Blocks", "Blocks", float]:
+        """L⁻¹, L⁻¹A and log det LLᵀ, where LLᵀ = I + A diag(variances) Aᵀ."""
+        inverse, white, log_det = _cholesky(self.values, self.rows, self.columns, variances)
+        return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns), log_det
+
+    def _row_widths(self) -> Ints:
+        return np.diff(self.columns).repeat(np.diff(self.rows))
 
     def qr(self) -> tuple["Blocks", "Blocks"]:
         """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
@@ -52,6 +83,11 @@ class Blocks:
         """L⁻¹ and L⁻¹A, where LLᵀ = I + variance BBᵀ and B is A without each block's last `skipped` columns."""
         inverse, white = _whiten(self.values, self.rows, self.columns, variance, skipped)
         return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns)
+
+
+def starts(counts: Ints) -> Ints:
+    """Where each of some pieces begins when they are laid end to end, and where the last one ends."""
+    return np.concatenate(([0], counts.cumsum()))
 
 
 # The kernels index slices from zero: with offsets added to an index, the loops would not vectorise.
@@ -89,11 +125,107 @@ def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Float
     out, at = np.zeros((rows[-1], v.shape[1])), 0
     for t in range(len(rows) - 1):
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
-        if m * d * v.shape[1]:
-            block = values[at : at + m * d].reshape(m, d)
-            np.dot(block, v[columns[t] : columns[t + 1]], out[rows[t] : rows[t + 1]])
+        block = values[at : at + m * d].reshape(m, d)
+        _multiply(block, v[columns[t] : columns[t + 1]], out[rows[t] : rows[t + 1]])
         at += m * d
     return out
+
+
+@compiled
+def _transposed_times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
+    out, at = np.zeros((columns[-1], v.shape[1])), 0
+    for t in range(len(rows) - 1):
+        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
+        block = values[at : at + m * d].reshape(m, d)
+        _multiply(block.T, v[rows[t] : rows[t + 1]], out[columns[t] : columns[t + 1]])
+        at += m * d
+    return out
+
+
+@compiled
+def _multiply(left: Floats, right: Floats, out: Floats) -> None:
+    """Into an `out` of zeros."""
+    if left.size * right.shape[1] > _BLAS_WORK and left.size > 1:
+        np.dot(left, right, out)
+        return
+    for i in range(len(left)):
+        for k in range(len(right)):
+            weight = left[i, k]
+            for j in range(right.shape[1]):
+                out[i, j] += weight * right[k, j]
+
+
+@compiled
+def _grouped_times(values: Floats, rows: Ints, columns: Ints, v: Floats, groups: Ints, n_groups: int) -> Floats:
+    out, at = np.zeros((rows[-1], n_groups)), 0
+    for t in range(len(rows) - 1):
+        piece, group = v[columns[t] : columns[t + 1]], groups[columns[t] : columns[t + 1]]
+        for i in range(rows[t], rows[t + 1]):
+            row = values[at : at + len(piece)]
+            for j in range(len(piece)):
+                out[i, np.uint64(group[j])] += row[j] * piece[j]
+            at += len(piece)
+    return out
+
+
+@compiled
+def _projected_squares(values: Floats, rows: Ints, columns: Ints, left: Floats) -> Floats:
+    out, at = np.zeros(columns[-1]), 0
+    for t in range(len(rows) - 1):
+        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
+        a, own, piece = values[at : at + m * d].reshape(m, d), left[rows[t] : rows[t + 1]], out[columns[t] :]
+        at += m * d
+        if m * d * left.shape[1] > 10 * _BLAS_WORK:
+            image = np.dot(a.T, own)
+            for j in range(d):
+                for k in range(left.shape[1]):
+                    piece[j] += image[j, k] ** 2
+            continue
+        for i in range(m):
+            for h in range(i + 1):
+                overlap = 0.0
+                for k in range(left.shape[1]):
+                    overlap += own[i, k] * own[h, k]
+                overlap *= 1 + (h < i)
+                for j in range(d):
+                    piece[j] += overlap * a[i, j] * a[h, j]
+    return out
+
+
+@compiled
+def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> tuple[Floats, Floats, float]:
+    size = most = 0
+    for t in range(len(rows) - 1):
+        size += (rows[t + 1] - rows[t]) ** 2
+        most = max(most, rows[t + 1] - rows[t])
+    inverse, white, lower, log_det = np.zeros(size), np.zeros(len(values)), np.empty((most, most)), 0.0
+    at = square_at = 0
+    for t in range(len(rows) - 1):
+        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
+        a, own = values[at : at + m * d].reshape(m, d), variances[columns[t] : columns[t + 1]]
+        b = inverse[square_at : square_at + m * m].reshape(m, m)
+        for i in range(m):
+            b[i, i] = 1.0
+            for j in range(i + 1):
+                total = 0.0
+                for k in range(d):
+                    total += a[i, k] * own[k] * a[j, k]
+                for k in range(j):
+                    total -= lower[i, k] * lower[j, k]
+                if j < i:
+                    weight = lower[i, j] = total * b[j, j]
+                    for k in range(j + 1):
+                        b[i, k] -= weight * b[j, k]
+                else:
+                    pivot = 1 + max(total, 0.0)  # only rounding could take it below 1
+                    log_det += np.log(pivot)
+                    scale = 1 / np.sqrt(pivot)
+                    for k in range(i + 1):
+                        b[i, k] *= scale
+        _multiply(b, a, white[at : at + m * d].reshape(m, d))
+        at += m * d
+        square_at += m * m
+    return inverse, white, log_det
 
 
 @compiled

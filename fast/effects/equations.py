@@ -1,0 +1,187 @@
+"""Henderson's mixed-model equations: the one system of ridge equations for the effects.
+
+    minimise ‖v − Zu‖² + Σ_j u_j² / θ_j,   that is   (ZᵀZ + Θ⁻¹) u = Zᵀv
+
+The rows of Z and v are scaled by the roots of their weights. θ = 0 removes a column, and θ = ∞ leaves it unpenalised.
+With Z = [B F], the border and one family, and F = QR level by level, block elimination gives
+
+    LLᵀ = I + RΘRᵀ                                   one small factor per level
+    S = Bᵀ(I − QQᵀ)B + (L⁻¹QᵀB)ᵀ(L⁻¹QᵀB) + Θ⁻¹        the Schur complement of the border
+
+so that a new θ never touches the rows. Several families are solved by conjugate gradients, preconditioned by
+Σ_f C_f⁻¹ − (families − 1) C_0⁻¹, where C_f is the system of the border with family f, and C_0 of the border alone.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.effects.matrix import Design, Family
+from convexmtl.fast.linalg.block_diagonal import Blocks
+
+_DAMPING = (
+    1e-14  # of ZᵀZ's diagonal: a little above its rounding, so that S stays definite where a ridge is lost
+)
+_ALIASED = 1e-12  # an unpenalised column is dropped if the others leave this share of its squared length
+MAX_CG_STEPS = 500  # tens are usual
+
+_NO_BLOCKS = Blocks(np.zeros(0), np.zeros(1, np.int64), np.zeros(1, np.int64))
+_NO_FAMILY = Family(slice(0, 0), np.zeros(0, np.int64), _NO_BLOCKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """A family and the border, reduced to what does not depend on θ."""
+
+    family: Family
+    basis: Blocks  # Qᵀ
+    factor: Blocks  # R
+    inside: Floats  # QᵀB
+    outside: Floats  # Bᵀ(I − QQᵀ)B
+    sign: float  # its multiple in the preconditioner
+
+    def project(self, v: Floats, border: Floats) -> tuple[Floats, Floats]:
+        """Qᵀv and Bᵀ(I − QQᵀ)v, given Bᵀv."""
+        inside = self.basis.times(v[self.family.order])
+        return inside, border - self.inside.T @ inside
+
+
+class Equations:
+    """The cross-products of a design whose rows are scaled by `root`."""
+
+    def __init__(self, design: Design, root: Floats) -> None:
+        self.design, self.root = design, root
+        dense, sparse = design.dense * root[:, None], None
+        self.gram = dense.T @ dense
+        if design.sparse is not None:
+            sparse = design.sparse.copy()
+            sparse.data *= root.repeat(np.diff(sparse.indptr))
+            mixed = sparse.T @ dense
+            self.gram = np.block([[self.gram, mixed.T], [mixed, (sparse.T @ sparse).toarray()]])
+        self.parts = []
+        for family in design.families:
+            basis, factor = family.matrix.scaled(root[family.order]).qr()
+            inside = basis.times(dense[family.order])
+            if sparse is not None:
+                inside = np.hstack([inside, (basis.sparse() @ sparse[family.order]).toarray()])
+            self.parts.append(Reduced(family, basis, factor, inside, self.gram - inside.T @ inside, 1.0))
+        self.direct = len(self.parts) < 2
+        if sign := 1.0 - len(self.parts):
+            self.parts.append(Reduced(_NO_FAMILY, _NO_BLOCKS, _NO_BLOCKS, self.gram[:0], self.gram, sign))
+        self.estimable = _independent(self.gram[: design.n_flat, : design.n_flat])
+
+    @cached_property
+    def energy(self) -> Floats:
+        """The diagonal of ZᵀZ."""
+        return np.concatenate([self.gram.diagonal(), *(part.factor.squares() for part in self.parts)])
+
+    def project(self, v: Floats) -> list[tuple[Floats, Floats]]:
+        border = self.design.border_transposed_times(self.root * v)
+        return [part.project(v, border) for part in self.parts]
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self.root * self.design.times(coefficients)
+
+
+class Factor:
+    """The factorisation of one family with the border."""
+
+    def __init__(self, part: Reduced, ratios: Floats, ridges: Floats, scales: Floats) -> None:
+        self.part, self.span, width = part, part.family.span, len(scales)
+        self.ratios, self.ridges = ratios[self.span], ridges[:width]
+        self.inverse, self.white, self.local_log_det = part.factor.cholesky(self.ratios)  # L⁻¹, L⁻¹R
+        self.coupling = self.inverse.times(part.inside)
+        self.gram = part.outside + self.coupling.T @ self.coupling  # S without Θ⁻¹
+        kept = np.flatnonzero(ratios[:width])
+        self.root = np.zeros((len(kept), width))  # S⁻¹ = rootᵀ root
+        schur = self.gram if len(kept) == width else self.gram[kept][:, kept]
+        self.root[:, kept], self.border_log_det = inverse_root(schur, self.ridges[kept], scales[kept])
+
+    def solve(
+        self, inside: Floats, outside: Floats, centre: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """From v's projection: the border's coefficients, the family's, and the residual times L⁻¹Qᵀ.
+
+        With a `centre` the penalty is on u − centre, and the family's coefficients are returned less it.
+        """
+        white = self.inverse.times(inside)
+        if centre is not None:
+            white -= self.white.times(centre[self.span])
+            outside = outside + (self.ridges * centre[: len(outside)].T).T
+        border = self.root.T @ (self.root @ (outside + self.coupling.T @ white))
+        white -= self.coupling @ border
+        return border, (self.ratios * self.white.transposed_times(white).T).T, white
+
+
+class Factorisation:
+    """The equations at one θ, which has an entry for each chosen block."""
+
+    def __init__(self, equations: Equations, ratios: Floats) -> None:
+        self.equations, design = equations, equations.design
+        self.ratios = np.append(ratios, np.inf)[design.block_of]
+        self.ratios[: design.n_flat] = np.where(equations.estimable, np.inf, 0.0)
+        self.ridges = np.divide(1, self.ratios, out=np.zeros(design.size), where=self.ratios > 0)
+        scales = equations.gram.diagonal()
+        self.factors = [Factor(part, self.ratios, self.ridges, scales) for part in equations.parts]
+
+    def step(self, residual: Floats, coefficients: Floats) -> Floats:
+        """The preconditioned negative gradient. For one family, it leads straight to the answer."""
+        step = np.zeros_like(coefficients)
+        for factor, projection in zip(self.factors, self.equations.project(residual), strict=True):
+            border, local, _ = factor.solve(*projection, -coefficients)
+            step[: len(border)] += factor.part.sign * border
+            step[factor.span] = local - coefficients[factor.span]
+        return step
+
+    def solve(
+        self, v: Floats, guess: Floats, tol: float, reduction: float = 0.0
+    ) -> tuple[Floats, Floats, bool]:
+        """u, the residual v − Zu, and whether the objective's excess is below `tol` times the objective.
+
+        Conjugate gradients for least squares, which also stop once the excess has fallen by `reduction`. For one
+        family they are iterative refinement.
+        """
+        u = guess * (self.ratios > 0)
+        residual = v - self.equations.times(u)
+        direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), 1.0, None
+        rounding = np.finfo(float).eps ** 2 * (v @ v)
+        for _ in range(MAX_CG_STEPS):
+            step, pull = self.step(residual, u), self.ridges * u
+            moved = self.equations.times(step)
+            excess = residual @ moved - pull @ step
+            goal = reduction * excess + rounding if goal is None else goal
+            direction, image = step + excess / previous * direction, moved + excess / previous * image
+            curvature = image @ image + direction @ (self.ridges * direction)
+            if excess > 0 and curvature > 0:
+                length = (residual @ image - pull @ direction) / curvature
+                u, residual, previous = u + length * direction, residual - length * image, excess
+            if excess <= goal + tol * (residual @ residual + pull @ u):
+                return u, residual, True
+        return u, residual, False
+
+
+def inverse_root(gram: Floats, ridges: Floats, scales: Floats) -> tuple[Floats, float]:
+    """L⁻¹ and log det LLᵀ, for LLᵀ = gram + diag(ridges). The rounding in `gram` is relative to `scales`."""
+    if not len(gram):
+        return gram, 0.0
+    for damping in _DAMPING * 100.0 ** np.arange(7):
+        matrix = gram.copy()
+        matrix.flat[:: len(gram) + 1] += ridges + damping * scales
+        upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        if not failed:
+            log_det = 2 * float(np.log(upper.diagonal()).sum())
+            return lapack.dtrtri(upper, overwrite_c=True)[0].T, log_det
+    raise ValueError("the effects' cross-products overflow: rescale the features or the weights")
+
+
+def _independent(gram: Floats) -> Floats:
+    """1 for each of a largest set of independent columns, by pivoted Cholesky, and 0 for the rest."""
+    if len(gram) < 2:
+        return 1.0 * (gram.diagonal() > 0)
+    lengths, kept = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0), np.zeros(len(gram))
+    _, pivots, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=_ALIASED)
+    kept[pivots[:rank] - 1] = 1.0
+    return kept

@@ -1,0 +1,240 @@
+"""A linear mixed model:  y = Xa + Σ_b Z_b u_b + e,   u_b ~ N(0, variance_b I),   e_i ~ N(0, noise / weight_i)."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.core.covariance import Block, Covariance
+from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.fast.effects import posterior
+from convexmtl.fast.effects.equations import MAX_CG_STEPS, Equations
+from convexmtl.fast.effects.likelihood import Point, Target
+from convexmtl.fast.effects.matrix import Design
+from convexmtl.fast.effects.ordering import Structure
+from convexmtl.fast.effects.reml import MOST_RATIO, Ascent, Criterion, maximise
+from convexmtl.fast.linalg.threads import cores
+
+MAX_STEPS = 200  # of REML; about ten are usual
+_FAINT = (
+    1e-6  # of the mean weight: a lighter row counts as part of an observation, so that 0 is no special case
+)
+_SOLVED = 1e-12  # the relative excess of the misfit at which `solve` stops, where it iterates
+
+
+@dataclass(frozen=True, eq=False)
+class MixedFit:
+    variances: Floats
+    noise: float
+    log_evidence: float  # the restricted log likelihood, without the prior on the variances
+    converged: bool
+    n_steps: int
+    _point: Point = field(repr=False)
+    _criterion: Criterion = field(repr=False)
+
+    @property
+    def unpenalised(self) -> Floats:
+        return self._point.coefficients[: self._design.n_flat]
+
+    @cached_property
+    def coefficients(self) -> list[Floats]:
+        """For each block, (levels, columns)."""
+        design = self._design
+        blocks = [np.zeros((block.n_levels, block.width)) for block in design.structure.blocks]
+        for b in design.chosen:
+            blocks[b][design.structure.groupings[b].seen] = self._point.coefficients[design.positions(b)]
+        return blocks
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self._design.times(self._point.coefficients)
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """Each block's effective degrees of freedom."""
+        freedom = np.zeros(len(self.variances))
+        freedom[self._design.chosen] = self._point.ratios * self._point.derivatives().traces.clip(0)
+        return freedom
+
+    @cached_property
+    def gains(self) -> Floats:
+        """About what each block adds to the log evidence; 0 for those left out."""
+        gains = np.zeros(len(self.variances))
+        gains[self._design.chosen] = self._criterion.gains(self._point, self._point.derivatives())
+        return gains * (self.variances > 0)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return posterior.covariance(self._point.system, self.variances, self.noise)
+
+    @cached_property
+    def leverages(self) -> Floats:
+        """h, such that leaving row i out turns its residual into (y_i − fitted_i) / (1 − h_i)."""
+        design = self._design
+        variance = self.covariance.variance(design.structure.blocks, design.dense[:, : design.n_flat])
+        return (self._point.equations.root**2 * variance / self.noise).clip(max=1 - 1e-12)
+
+    @property
+    def _design(self) -> Design:
+        return self._point.equations.design
+
+
+class MixedModel:
+    """The design, ready for any target and weights. `unpenalised` is X, and None for an intercept alone."""
+
+    def __init__(self, blocks: Sequence[Block], n_rows: int, unpenalised: Floats | None = None) -> None:
+        self.blocks = [_checked(block, n_rows, f"blocks[{b}]") for b, block in enumerate(blocks)]
+        self.n_rows = n_rows
+        self.unpenalised = _matrix(
+            np.ones((n_rows, 1)) if unpenalised is None else unpenalised, n_rows, "unpenalised"
+        )
+        self._structure = Structure(self.blocks, n_rows)
+        self._last: Design | None = None
+
+    @cores()
+    def solve(
+        self, y: ArrayLike, variances: ArrayLike, noise: float, weights: ArrayLike | None = None
+    ) -> MixedFit:
+        """The posterior at given variances: the best linear unbiased predictions."""
+        y, weights = self._data(y, weights)
+        ratios = self._per_block(variances, "variances") / _positive(noise, "noise")
+        chosen = np.flatnonzero(ratios).tolist()
+        point = Point(self._target(chosen, y, weights), ratios[chosen], _SOLVED)
+        nothing = np.zeros(len(chosen))
+        count = _counts(weights).sum() - point.equations.estimable.sum()
+        return self._fit(point, Criterion(count, noise, nothing, nothing, nothing), weights, True, 0)
+
+    @cores()
+    def reml(
+        self,
+        y: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        noise: float | None = None,
+        n_observations: float | None = None,
+        start: MixedFit | ArrayLike | None = None,
+        prior: tuple[ArrayLike, ArrayLike] | None = None,
+        fixed: ArrayLike | None = None,
+        cost: ArrayLike = 0.0,
+        tol: float = 1e-4,
+        max_steps: int | None = None,
+    ) -> MixedFit:
+        """Estimate the variances, and the noise unless it is given, by restricted maximum likelihood.
+
+        Weights are precisions, and a row of weight 0 is held out. `n_observations` replaces the count of rows.
+        `prior` is the centres and deviations of a normal prior on each log(variance / noise); a deviation of ∞ is
+        no prior, and only then can that variance reach 0. `fixed` has a variance for each block, or NaN to
+        estimate it. A block is kept only if it adds about its `cost` to the log evidence. `start` is an earlier
+        fit, or the ratios variance / noise. The ascent ends when a step would add less than `tol` to the log
+        evidence, or, with no warning, after `max_steps`.
+        """
+        y, weights = self._data(y, weights)
+        held = self._per_block(np.nan if fixed is None else fixed, "fixed", allow_nan=True)
+        centres, deviations = (
+            np.broadcast_to(each, len(held)).astype(float) for each in prior or (0.0, np.inf)
+        )
+        if not (deviations > 0).all():
+            raise ValueError("the prior's deviations must be positive")
+        free = np.isnan(held)
+        precisions = free / deviations**2
+        centres = np.where(precisions > 0, centres, 0.0)
+        costs = np.where(free, self._per_block(cost, "cost"), np.nan)
+        start = start.variances / start.noise if isinstance(start, MixedFit) else start
+        ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
+        ratios = np.where((ratios == 0) & (precisions > 0), np.exp(centres), ratios)
+        chosen = np.flatnonzero(held != 0).tolist()
+        target = self._target(chosen, y, weights)
+        count = (
+            _counts(weights).sum() if n_observations is None else _positive(n_observations, "n_observations")
+        )
+        count = max(count - target.equations.estimable.sum(), 1.0)
+        criterion = Criterion(count, noise, centres, precisions, costs).on(chosen)
+
+        def climb(noise: float | None) -> Ascent:
+            first = np.where(free, ratios, held / (noise or 1.0))[chosen]
+            limit = MAX_STEPS if max_steps is None else max_steps
+            ascent = maximise(target, replace(criterion, noise=noise), first, tol, limit)
+            ratios[chosen] = ascent.point.ratios
+            return ascent
+
+        if noise is None and (held > 0).any():  # a fixed variance is no multiple of the noise: search for that
+            from scipy.optimize import minimize_scalar
+
+            def loss(log: float) -> float:
+                return -replace(criterion, noise=np.exp(log))(climb(np.exp(log)).point)
+
+            most = np.log(criterion.noise_at(Point(target, np.zeros(len(chosen)), _SOLVED)))
+            noise = float(np.exp(minimize_scalar(loss, bounds=(most - np.log(MOST_RATIO), most + 1)).x))
+        ascent = climb(None if noise is None else _positive(noise, "noise"))
+        if ascent.gain > tol and max_steps is None:
+            message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self._fit(ascent.point, replace(criterion, noise=noise), weights, ascent.gain <= tol, ascent.n_steps)
+
+    def _target(self, chosen: list[int], y: Floats, weights: Floats) -> Target:
+        design = self._last
+        if design is None or design.chosen != chosen:
+            plan = self._structure.plan(chosen, self.unpenalised.shape[1])
+            design = self._last = Design(self._structure, plan, self.unpenalised)
+        return Target(Equations(design, np.sqrt(weights)), y)
+
+    def _fit(
+        self, point: Point, criterion: Criterion, weights: Floats, converged: bool, n_steps: int
+    ) -> MixedFit:
+        if not point.solved:
+            message = f"conjugate gradients for the effects had not converged after {MAX_CG_STEPS} steps"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        noise, variances = criterion.noise_at(point), np.zeros(len(self.blocks))
+        variances[point.equations.design.chosen] = noise * point.ratios
+        evidence = criterion.log_likelihood(point) + _counts(weights) @ np.log(weights + (weights == 0)) / 2
+        return MixedFit(variances, noise, float(evidence), bool(converged and point.solved), n_steps, point, criterion)
+
+    def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
+        y = as_floats(y, "y", 1)
+        weights = np.ones(self.n_rows) if weights is None else as_floats(weights, "weights", 1)
+        if not len(y) == len(weights) == self.n_rows:
+            raise ValueError(f"y has {len(y)} entries and weights {len(weights)}, for {self.n_rows} rows")
+        if (weights < 0).any() or not weights.any():
+            raise ValueError("weights must not be negative, and one must be positive")
+        return y, weights
+
+    def _per_block(self, values: ArrayLike, name: str, *, allow_nan: bool = False) -> Floats:
+        values = as_floats(values, name, allow_nan=allow_nan)
+        if values.shape not in ((), (len(self.blocks),)) or (values < 0).any():
+            raise ValueError(
+                f"{name} must hold a number, 0 or more, for each of the {len(self.blocks)} blocks"
+            )
+        return np.broadcast_to(values, len(self.blocks))
+
+
+def _counts(weights: Floats) -> Floats:
+    return np.minimum(weights / (_FAINT * weights.mean()), 1.0)
+
+
+def _positive(value: float, name: str) -> float:
+    if not 0 < value < np.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return float(value)
+
+
+def _matrix(columns: Floats, n_rows: int, name: str) -> Floats:
+    columns = np.require(columns, np.float64, "CW")  # one type of array, so that each loop is compiled once
+    if columns.ndim != 2 or len(columns) != n_rows or not np.isfinite(columns).all():
+        raise ValueError(
+            f"{name} must be a matrix of finite numbers with {n_rows} rows; its shape is {columns.shape}"
+        )
+    return columns
+
+
+def _checked(block: Block, n_rows: int, name: str) -> Block:
+    levels = None if block.levels is None else np.require(block.levels, np.int64, "CW")
+    if levels is not None and (
+        levels.shape != (n_rows,) or levels.min() < 0 or levels.max() >= block.n_levels
+    ):
+        raise ValueError(f"{name} needs a level from 0 to {block.n_levels - 1} for each of the {n_rows} rows")
+    columns = None if block.columns is None else _matrix(block.columns, n_rows, f"{name}.columns")
+    return Block(levels, block.n_levels, columns)

@@ -1,0 +1,65 @@
+"""The posterior covariance σ² (ZᵀZ + Θ⁻¹)⁻¹, and the leverages, from the factorised equations.
+
+Given the border β, a family's coefficients have covariance Θ − FᵀF with F = L⁻¹RΘ, and a mean that moves by
+−Fᵀ(L⁻¹QᵀB) β. Several families add their covariances, as in the preconditioner.
+"""
+
+import numpy as np
+from scipy.sparse import block_diag, csr_array
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.covariance import Covariance
+from convexmtl.fast.effects.equations import Factorisation
+
+_EXACT_ENTRIES = 2**19  # of the loadings (4 MB); past it they keep their leading directions,
+_LEAST_RANK = 8  # but at least this many
+
+
+def covariance(system: Factorisation, variances: Floats, noise: float) -> Covariance:
+    design = system.equations.design
+    blocks, n_border = design.structure.blocks, design.n_border
+    in_border = np.zeros(len(blocks), np.int64)
+    sources = [
+        [np.zeros(0, np.int64)],
+        [np.arange(design.n_flat)],
+    ]  # of u and of β; −1 for a level with no rows
+    priors = [np.zeros(design.n_flat)]
+    for b in np.flatnonzero(variances).tolist():
+        source = np.full((blocks[b].n_levels, blocks[b].width), -1)
+        source[design.structure.groupings[b].seen] = design.positions(b)
+        in_border[b] = design.firsts[b][0] < n_border
+        sources[in_border[b]].append(source.ravel())
+        priors += [np.full(source.size, variances[b])] * in_border[b]
+    local, border = (np.concatenate(each) for each in sources)
+    local = np.where(local < 0, -1, local - n_border)
+
+    rank = max(_EXACT_ENTRIES // (len(local) + 1) // max(len(design.families), 1) ** 2, _LEAST_RANK)
+    total, crosses, loadings = np.zeros((n_border + 1,) * 2), [], []
+    factors = []
+    for factor in system.factors:
+        total[:-1, :-1] += factor.part.sign * noise * (factor.root.T @ factor.root)
+        if factor.span.stop:
+            root, through = factor.root, factor.coupling @ factor.root.T
+            if len(root) > rank:
+                axes = np.linalg.eigh(through.T @ through)[1][:, -rank:]
+                root, through = axes.T @ root, through @ axes
+            sparse = factor.white.sparse()
+            sparse.data *= noise**0.5 * factor.ratios[sparse.indices]
+            factors.append(sparse.T)
+            loadings.append(-(sparse.T @ through))
+            crosses.append(noise**0.5 * root.T)
+    from scipy.linalg import block_diag as dense_block_diag
+
+    stacked = csr_array(block_diag([*factors, csr_array((1, 1))], "csr"))[local]
+    cross = np.pad(np.hstack([np.zeros((n_border, 0)), *crosses]), ((0, 1), (0, 0)))
+    return Covariance(
+        variances,
+        np.array([(block.n_levels, block.width) for block in blocks], np.int64).reshape(-1, 2),
+        in_border,
+        total[np.ix_(border, border)] + np.diag(np.concatenate(priors) * (border < 0)),
+        cross[border],
+        dense_block_diag(*loadings, np.zeros((1, 0)))[local],
+        stacked.data,
+        stacked.indices.astype(np.int64),
+        stacked.indptr.astype(np.int64),
+    )

@@ -1,0 +1,158 @@
+"""Restricted maximum likelihood (REML), by projected average-information steps on θ = variances / noise.
+
+    ℓ(θ) = −(log_det + ν log σ² + misfit / σ²) / 2,    σ² = misfit / ν unless it is given
+    g_b = (‖s_b‖² / σ² − trace_b) / 2,    ρ_b = ‖s_b‖² / (σ² trace_b)
+    H_bc = (information_bc / σ² − ‖s_b‖² ‖s_c‖² / (ν σ⁴)) / (2 √(ρ_b ρ_c))
+    θ ← θ + a δ,   where δ maximises gᵀδ − δᵀHδ / 2 over θ + δ ≥ 0, and a is cut until ℓ rises
+
+Dividing by ρ turns the average information into an estimate of Fisher's, so that a balanced design needs one step
+from any start. At the optimum ρ = 1. The bound lets a variance reach 0: automatic relevance determination.
+
+A block may have a cost. It enters only if a score test promises to gain that, and once ℓ has settled, the blocks
+that gain less are dropped.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast.effects.likelihood import Derivatives, Point, Target
+
+MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise is lost in rounding
+_ABSORBED = 1e-9  # a block that the others leave less than this share of has nothing to estimate
+_DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
+_CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
+_REACH = 300.0  # the factor by which a step may raise a θ: a longer one can land where rounding hides the slope
+_ENTRIES = 2  # times that a block may be dropped for its cost, after which it stays out; so the search ends
+_RIVALS = 0.3  # the correlation in H from which dropping one block may make another worth its cost
+_PRIOR_REACH = (
+    10.0  # the factor by which a step may lower a θ that has a prior, which is quadratic in log θ only
+)
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """ℓ, plus an optional normal prior on each log θ. The arrays have an entry for each block."""
+
+    residual_count: float  # ν
+    noise: float | None
+    centres: Floats
+    precisions: Floats  # 0 for no prior
+    costs: Floats  # what a block must add to ℓ; NaN where θ is not to be estimated
+
+    def on(self, blocks: list[int]) -> "Criterion":
+        own = (each[blocks] for each in (self.centres, self.precisions, self.costs))
+        return Criterion(self.residual_count, self.noise, *own)
+
+    def noise_at(self, point: Point) -> float:
+        rounding = np.finfo(float).eps ** 2 * point.target.total + np.finfo(float).tiny ** 0.5
+        return self.noise or float(point.misfit + 100 * rounding) / self.residual_count
+
+    def log_likelihood(self, point: Point) -> float:
+        noise = self.noise_at(point)
+        return (
+            -float(point.log_det + self.residual_count * np.log(2 * np.pi * noise) + point.misfit / noise) / 2
+        )
+
+    def __call__(self, point: Point) -> float:
+        return self.log_likelihood(point) - float(self.precisions @ self._departures(point.ratios) ** 2) / 2
+
+    def quadratic(self, point: Point, terms: Derivatives) -> tuple[Floats, Floats]:
+        """g and H."""
+        noise, traces = self.noise_at(point), terms.traces.clip(0)
+        squares, information = terms.squares / noise, terms.information / noise
+        damping = _DAMPING * np.abs(information.diagonal())
+        if self.noise is None:
+            information = information - np.outer(squares, squares) / self.residual_count
+        scales = np.sqrt(
+            np.divide(traces, squares, out=np.zeros(len(traces)), where=squares > 1e-100 * traces)
+        )
+        hessian = information * np.outer(scales, scales) / 2
+        inverses = np.divide(1, point.ratios, out=np.zeros(len(traces)), where=self.precisions > 0)
+        least = _DAMPING * traces**2 / self.residual_count  # Fisher's information is at least trace² / 2ν
+        hessian.flat[:: len(traces) + 1] += damping * scales**2 + least + self.precisions * inverses**2
+        return (squares - traces) / 2 - self.precisions * self._departures(point.ratios) * inverses, hessian
+
+    def gains(self, point: Point, terms: Derivatives) -> Floats:
+        """About what each block adds to ℓ at its best θ, against θ = 0, with the others held.
+
+        It is exact if Z_bᵀPZ_b has k eigenvalues λ and no others; then k λ is its trace, and λ ‖s_b‖² its information.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = terms.information.diagonal() / terms.squares
+            ratio = terms.squares / terms.traces / self.noise_at(point)
+            ratio = np.maximum(ratio / (1 - point.ratios * value).clip(1e-12), 1.0)  # ρ as it would be at θ = 0
+            return np.nan_to_num(terms.traces / value * (ratio - 1 - np.log(ratio)) / 2).clip(0)
+
+    def _departures(self, ratios: Floats) -> Floats:
+        return np.log(np.where(self.precisions > 0, ratios, 1.0)) - self.centres
+
+
+@dataclass(frozen=True)
+class Ascent:
+    point: Point
+    terms: Derivatives
+    n_steps: int
+    gain: float  # what one more step is expected to add to ℓ
+
+
+def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, max_steps: int) -> Ascent:
+    """Climb from θ = `ratios` until a step promises less than `tol`."""
+    design, energy = target.equations.design, target.equations.energy
+    sizes, totals = (
+        np.bincount(design.block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
+    )
+    ceilings = MOST_RATIO * sizes / np.where(totals > 0, totals, 1.0)
+    accuracy = tol / criterion.residual_count / 100  # the misfit's error, times ν, is the error of ℓ
+    point, n_steps, drops = Point(target, ratios, accuracy), 0, np.zeros(len(ratios))
+    while True:
+        terms, ratios = point.derivatives(), point.ratios
+        gradient, hessian = criterion.quadratic(point, terms)
+        surplus = criterion.gains(point, terms) - criterion.costs
+        enters = (surplus > 0) & (terms.traces > _ABSORBED * totals) & (drops < _ENTRIES)
+        moves = ~np.isnan(surplus) & ((ratios < ceilings) | (gradient < 0))
+        free = np.where(ratios > 0, moves, enters) & (hessian.diagonal() > 0)
+        floors = np.where(criterion.precisions > 0, ratios / _PRIOR_REACH, 0.0)
+        goal, gain = ratios.copy(), 0.0
+        if free.any():
+            above, gain = _newton(gradient[free], hessian[free][:, free], (ratios - floors)[free])
+            goal[free] = floors[free] + above
+        reach = _REACH / np.max(goal / (ratios + ceilings / MOST_RATIO + 1e-300), initial=_REACH)
+        gain *= reach * (2 - reach)
+        if n_steps >= max_steps:
+            return Ascent(point, terms, n_steps, gain)
+        value, n_steps, previous = criterion(point), n_steps + 1, point
+        for cut in _CUTS if gain > tol else ():
+            moved = np.minimum((1 - cut * reach) * ratios + cut * reach * goal, np.maximum(ceilings, ratios))
+            trial = Point(target, np.where(free, moved, ratios), accuracy, point.coefficients)
+            if criterion(trial) > value:
+                point = trial
+            if point is trial or cut * gain <= tol / 10:  # what is left to gain is lost in rounding
+                break
+        if point is previous:
+            dropped = _weakest(np.where((ratios > 0) & (criterion.precisions == 0), surplus, 0.0), hessian)
+            if not dropped.any():
+                return Ascent(point, terms, n_steps - 1, 0.0)
+            point, drops = Point(target, ratios * ~dropped, accuracy, point.coefficients), drops + dropped
+
+
+def _weakest(surplus: Floats, hessian: Floats) -> NDArray[np.bool_]:
+    """The blocks that gain less than their cost, but only one of any that could stand in for each other."""
+    dropped, units = np.zeros(len(surplus), bool), np.sqrt(np.abs(hessian.diagonal()))
+    for b in np.argsort(surplus)[: np.count_nonzero(surplus < 0)]:
+        dropped[b] = not (dropped & (np.abs(hessian[b]) > _RIVALS * units[b] * units)).any()
+    return dropped
+
+
+def _newton(gradient: Floats, hessian: Floats, start: Floats) -> tuple[Floats, float]:
+    """The x ≥ 0 that maximises gᵀδ − δᵀHδ / 2 with δ = x − start, and that maximum."""
+    from scipy.optimize import nnls  # a solver that only needs the equations does without its import time
+
+    units = np.sqrt(hessian.diagonal())
+    values, axes = np.linalg.eigh(hessian / np.outer(units, units))
+    roots = np.sqrt(np.abs(values).clip(_DAMPING / 10))
+    matrix, pull = roots[:, None] * axes.T, axes.T @ (gradient / units) / roots
+    x, distance = nnls(matrix, pull + matrix @ (units * start), maxiter=100 * len(units))
+    return x / units, float(pull @ pull - distance**2) / 2
