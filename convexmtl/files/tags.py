@@ -44,6 +44,7 @@ RECORDS = {
     "dual": "core.solution:Dual",
     "dense tensor": "core.tensors:Dense",
     "factored tensor": "core.tensors:Factored",
+    "covariance of the effects": "core.covariance:Covariance",
     # Gaussian processes
     "low-rank kernel": "core.kernels:LowRank",
     "diagonal kernel": "core.kernels:Diagonal",

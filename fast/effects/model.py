@@ -161,7 +161,9 @@ class MixedModel:
             ratios[chosen] = ascent.point.ratios
             return ascent
 
-        if noise is None and (held > 0).any():  # a fixed variance is no multiple of the noise: search for that
+        if (
+            noise is None and (held > 0).any()
+        ):  # a fixed variance is no multiple of the noise: search for that
             from scipy.optimize import minimize_scalar
 
             def loss(log: float) -> float:
@@ -173,7 +175,9 @@ class MixedModel:
         if ascent.gain > tol and max_steps is None:
             message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return self._fit(ascent.point, replace(criterion, noise=noise), weights, ascent.gain <= tol, ascent.n_steps)
+        return self._fit(
+            ascent.point, replace(criterion, noise=noise), weights, ascent.gain <= tol, ascent.n_steps
+        )
 
     def _target(self, chosen: list[int], y: Floats, weights: Floats) -> Target:
         design = self._last
@@ -191,7 +195,9 @@ class MixedModel:
         noise, variances = criterion.noise_at(point), np.zeros(len(self.blocks))
         variances[point.equations.design.chosen] = noise * point.ratios
         evidence = criterion.log_likelihood(point) + _counts(weights) @ np.log(weights + (weights == 0)) / 2
-        return MixedFit(variances, noise, float(evidence), bool(converged and point.solved), n_steps, point, criterion)
+        return MixedFit(
+            variances, noise, float(evidence), bool(converged and point.solved), n_steps, point, criterion
+        )
 
     def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
         y = as_floats(y, "y", 1)

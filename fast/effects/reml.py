@@ -24,7 +24,9 @@ MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise 
 _ABSORBED = 1e-9  # a block that the others leave less than this share of has nothing to estimate
 _DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
 _CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
-_REACH = 300.0  # the factor by which a step may raise a θ: a longer one can land where rounding hides the slope
+_REACH = (
+    300.0  # the factor by which a step may raise a θ: a longer one can land where rounding hides the slope
+)
 _ENTRIES = 2  # times that a block may be dropped for its cost, after which it stays out; so the search ends
 _RIVALS = 0.3  # the correlation in H from which dropping one block may make another worth its cost
 _PRIOR_REACH = (
@@ -83,7 +85,9 @@ class Criterion:
         with np.errstate(divide="ignore", invalid="ignore"):
             value = terms.information.diagonal() / terms.squares
             ratio = terms.squares / terms.traces / self.noise_at(point)
-            ratio = np.maximum(ratio / (1 - point.ratios * value).clip(1e-12), 1.0)  # ρ as it would be at θ = 0
+            ratio = np.maximum(
+                ratio / (1 - point.ratios * value).clip(1e-12), 1.0
+            )  # ρ as it would be at θ = 0
             return np.nan_to_num(terms.traces / value * (ratio - 1 - np.log(ratio)) / 2).clip(0)
 
     def _departures(self, ratios: Floats) -> Floats:

@@ -156,7 +156,9 @@ def _multiply(left: Floats, right: Floats, out: Floats) -> None:
 
 
 @compiled
-def _grouped_times(values: Floats, rows: Ints, columns: Ints, v: Floats, groups: Ints, n_groups: int) -> Floats:
+def _grouped_times(
+    values: Floats, rows: Ints, columns: Ints, v: Floats, groups: Ints, n_groups: int
+) -> Floats:
     out, at = np.zeros((rows[-1], n_groups)), 0
     for t in range(len(rows) - 1):
         piece, group = v[columns[t] : columns[t + 1]], groups[columns[t] : columns[t + 1]]
