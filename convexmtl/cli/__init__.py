@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -24,17 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # or a last sweep over the libraries' objects delays the exit by 0.2 s
     try:
         from convexmtl.cli.terminal import terminal
+        from convexmtl.files.atomic import together
 
-        with terminal():
-            status: int = import_module(f"convexmtl.cli.commands.{args.command}").run(args)
-            sys.stdout.flush()
-        return status
+        with terminal(), together():  # no file changes unless the whole command ends well
+            return _run(args)
     except KeyboardInterrupt:
         print("convexmtl: interrupted", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:  # a reader such as `head` has seen enough; Python would flush again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
     except ModuleNotFoundError as error:
         if (package := str(error.name).partition(".")[0]) not in _OPTIONAL:
             raise
@@ -45,6 +42,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"out of memory: use fewer rows, levels or features. {error}")
     except ValueError as error:
         return _fail(error)
+
+
+def _run(args: Namespace) -> int:
+    try:
+        status: int = import_module(f"convexmtl.cli.commands.{args.command}").run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has seen enough; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return status
 
 
 def _fail(message: object) -> int:

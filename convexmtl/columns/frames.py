@@ -1,5 +1,6 @@
 """pandas, Polars and NumPy tables as one kind of frame, and finding columns in it."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
-from scipy.sparse import issparse
 
-from convexmtl.columns.labels import label_key
-from convexmtl.columns.names import suggestion
+from convexmtl.columns.labels import label_key, native
+from convexmtl.columns.names import listed, suggestion
 from convexmtl.core.arrays import Floats
 
-DATES = ("date", "datetime")  # what pandas calls a column of such objects
+# What pandas' `infer_dtype` calls the columns that count in seconds.
+DATES = ("date", "datetime", "datetime64", "period")
+DURATIONS = ("timedelta", "timedelta64", "time")
 
 
 def is_polars(table: object) -> bool:
@@ -31,6 +33,8 @@ def has_names(table: object) -> bool:
 
 def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
     """`table` as a pandas frame, perhaps sharing its memory. An array's columns are named 0, 1, …"""
+    if is_polars(table) and hasattr(table, "collect"):  # a LazyFrame
+        table = table.collect()
     if isinstance(table, pd.DataFrame):
         frame = table
     elif is_polars(table) and hasattr(table, "get_columns"):
@@ -46,10 +50,10 @@ def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
 
 def find_columns(frame: pd.DataFrame, wanted: Hashable | Iterable[Hashable], role: str) -> list[Hashable]:
     """The names of the `wanted` columns. An integer that names no column is a position."""
-    listed = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    asked = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
     names: list[Hashable] = [*frame.columns]
     found = []
-    for each in listed:
+    for each in asked:
         if each in names:
             found.append(names[names.index(each)])
         elif isinstance(each, Integral) and -len(names) <= int(each) < len(names):
@@ -76,6 +80,12 @@ def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.Data
         raise ValueError(
             f"X has {len(names)} features, but {owner} is expecting {len(fitted)} features as input"
         )
+    if list(range(len(fitted))) != list(fitted):
+        warnings.warn(  # in scikit-learn's words, which programs filter by
+            f"X does not have valid feature names, but {owner} was fitted with feature names: its columns "
+            f"are taken to be {listed(fitted)}, in that order",
+            stacklevel=4,
+        )
     return frame.set_axis(list(fitted), axis=1)
 
 
@@ -93,10 +103,16 @@ def as_numbers(column: "pd.Series[Any]", name: str) -> Floats:
     """The column as floats, with NaN for missing values. Dates and durations count in seconds."""
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds it")
-    if column.dtype == object and infer_dtype(column) in DATES:
+    column = native(column)
+    kind = infer_dtype(column.dropna()) if column.dtype.kind == "O" else None
+    if kind == "period":
+        column = pd.Series(pd.PeriodIndex(column).start_time)
+    elif kind in DATES:
         column = pd.to_datetime(column, utc=True)
+    elif kind in DURATIONS:
+        column = pd.to_timedelta(column.map(str, na_action="ignore") if kind == "time" else column)
     if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz)
+        column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s")
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     try:
@@ -120,7 +136,7 @@ def _from_polars(column: Any) -> Any:
 def _from_array(table: Any, name: str) -> pd.DataFrame:
     if is_dask(table):
         raise TypeError(f"{name} is a Dask collection, where a table in memory is needed: call its compute()")
-    if issparse(table):
+    if type(table).__module__.startswith("scipy.sparse"):  # importing it to ask would slow every start
         raise TypeError(f"{name} is sparse, which is not supported: pass {name}.toarray()")
     # As objects, the numbers in a list of mixed rows do not turn into text.
     array = np.array(table, dtype=object) if isinstance(table, list | tuple) else np.asarray(table)

@@ -26,9 +26,19 @@ def label_key(label: object) -> str:
     return text[:-2] if text.endswith(".0") and _WHOLE.fullmatch(text) else text.removesuffix(" 00:00:00")
 
 
+def native(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A column of Arrow's decimals or times in the pandas type that means the same; any other as it is."""
+    if not isinstance(column.dtype, pd.ArrowDtype) or column.dtype.kind in "biufU":
+        return column
+    import pyarrow
+
+    converted: pd.Series[Any] = pyarrow.array(column).to_pandas()
+    return converted.set_axis(column.index).rename(column.name)
+
+
 def factorize(column: Any) -> tuple[Ints, list[Any]]:
     """Each row's position among the distinct values (−1 if missing), and these in order of appearance."""
-    series = pd.Series(column, copy=False)
+    series = native(pd.Series(column, copy=False))
     try:
         codes, values = pd.factorize(series)
     except TypeError as error:

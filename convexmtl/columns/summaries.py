@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from convexmtl.columns.frames import DATES, as_numbers
-from convexmtl.columns.labels import factorize, label_key
+from convexmtl.columns.frames import DATES, DURATIONS, as_numbers
+from convexmtl.columns.labels import factorize, label_key, native
 from convexmtl.core.arrays import Floats
 
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex", "empty", *DATES}
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex", "empty"}
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,17 @@ Summary = NumberSummary | CategorySummary
 
 
 def summarise(column: "pd.Series[Any]", weights: Floats) -> Summary:
-    """Text and categorical columns are categories. Numbers, truth values and dates are numbers."""
-    if column.dtype.kind in "biufcmM" or (column.dtype == object and _holds_numbers(column)):
+    """Text and categorical columns are categories. Numbers, truth values and times are numbers."""
+    if _holds_numbers(native(column)):
         return NumberSummary.of(as_numbers(column, f"column {column.name!r}"), weights)
     return CategorySummary.of(column, weights)
 
 
 def _holds_numbers(column: "pd.Series[Any]") -> bool:
+    if column.dtype != object:
+        return column.dtype.kind in "biufcmM" or isinstance(column.dtype, pd.PeriodDtype)
     kind = infer_dtype(column.dropna())
     # A fraction is a measurement, so beside one a stray "?" is an error and not a category.
-    return kind in _NUMERIC or (
+    return kind in (*_NUMERIC, *DATES, *DURATIONS) or (
         kind != "string" and any(isinstance(each, float) and each % 1 > 0 for each in column)
     )

@@ -1,3 +1,4 @@
+import contextvars
 import errno
 import os
 import stat
@@ -6,7 +7,7 @@ import sys
 
 import pytest
 
-from convexmtl.files.atomic import atomic_write
+from convexmtl.files.atomic import atomic_write, together
 
 
 @pytest.fixture
@@ -87,3 +88,37 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 def test_impossible_paths(tmp_path, name, message):
     with pytest.raises(OSError, match=message), atomic_write(tmp_path / name):
         pass
+
+
+def test_files_written_together_change_together(old):
+    with pytest.raises(OSError, match="full"), together():
+        with atomic_write(old) as file:
+            file.write(b"new")
+        with atomic_write(old.with_name("report.html")):
+            raise OSError("full")
+    assert contents(old.parent) == {"model.npz": b"old"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files without a name")
+def test_a_killed_save_leaves_nothing_behind(old):
+    script = (
+        "import os, sys\n"
+        "from convexmtl.files.atomic import atomic_write\n"
+        "with atomic_write(sys.argv[1]) as file: file.write(bytes(100_000)); os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, old]).returncode == -9
+    assert contents(old.parent) == {"model.npz": b"old"}
+
+
+def test_the_next_save_removes_dead_drafts_and_no_living_one(old, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    old.with_name(".convexmtl-0.part").write_bytes(b"half")
+    with atomic_write(old) as first:
+        first.write(b"first")
+        contextvars.Context().run(save, old.with_name("other.npz"))
+    assert contents(old.parent) == {"model.npz": b"first", "other.npz": b"other"}
+
+
+def save(path):
+    with atomic_write(path) as file:
+        file.write(b"other")

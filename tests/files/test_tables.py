@@ -67,6 +67,7 @@ SAVED_OTHERWISE = {
     "separate accents": (CLEAN.replace("é", "e\u0301"), {}),
     "other spellings of numbers": (CLEAN.replace("1.5", " +15E-1").replace("-2", "−2"), {}),
     "R's missing value": (CLEAN.replace(",,", ",NA,"), {}),
+    "n/a": (CLEAN.replace(",,", ",n/a,"), {}),
     "own missing value": (CLEAN.replace(",,", ",?,"), {"missing": ("?",)}),
     "missing code": (CLEAN.replace(",,", ",-999.0,"), {"missing": ("-999",)}),
 }
@@ -264,6 +265,8 @@ def test_text_stays_text_in_a_sheet(read, folder):
 
 def test_text_that_a_sheet_cannot_hold_is_refused(read, folder):
     with pytest.raises(ValueError, match="row 3 of column 'a' has a control character"):
+        write_table(read("a,b\nx,1\n\ufffe,2\n"), folder / "refused.xlsx")
+    with pytest.raises(ValueError, match="has a control character"):
         write_table(read("a,b\nx,1\n\x1b[1m,2\n"), folder / "refused.xlsx")
     assert not (folder / "refused.xlsx").exists()
 
@@ -362,3 +365,35 @@ def test_any_bytes_give_a_table_or_an_error_that_names_the_file(read, content):
         assert "table.csv" in str(error)
     else:
         assert {len(column) for column in values} == {len(table.cells)} != {0}
+
+
+@pytest.mark.parametrize("last", ['pipe 5"', '"Al" Smith', "plain"])
+def test_stray_quotes_in_tab_separated_text_are_characters(read, last):
+    table = read(
+        f'name\tx\n"open\t1\n"quoted"\t2\n{last}\t3\n'.replace('"quoted"', "b" if "5" in last else '"b"')
+    )
+    assert table.cells.to_dict("list") == {"name": ['"open', "b", last], "x": ["1", "2", "3"]}
+
+
+def test_a_quoted_cell_may_span_lines(read):
+    assert read('n,address\n1,"Main St\nSpringfield, IL"\n').cells.shape == (1, 2)
+    assert read('n\taddress\n1\t"Main St\nSpringfield"\n').cells.shape == (1, 2)
+
+
+def test_a_very_long_cell_is_a_cell(read):
+    assert read(f'a,b\n"{"x" * 200_000}",1\n').cells["a"].str.len().tolist() == [200_000]
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows"),
+    [
+        ("Total sales,9,9\n", 3),
+        (",TOTAL:,9\n", 3),
+        ("Sum,9,9\nMean of all,3,3\n", 3),
+        ("Summer,9,9\n", 4),
+        ("Total Oil,1,1\nTotal Oil,2,2\n", 5),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*takes no part")
+def test_rows_of_totals(read, last, n_rows):
+    assert len(read(CLEAN + last).without_totals().cells) == n_rows

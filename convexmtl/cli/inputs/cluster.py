@@ -4,9 +4,11 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -18,7 +20,8 @@ from convexmtl.cli.inputs.recipe import Recipe
 from convexmtl.cli.terminal import show
 from convexmtl.files.atomic import atomic_folder
 from convexmtl.files.tables.formats import TableFormat
-from convexmtl.files.tables.reading import parquet_files, table_of_frame
+from convexmtl.files.tables.parquet import Part, as_pandas, find_parts, write_extended
+from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.table import Table
 from convexmtl.report.holdout import Holdout, score_split
 
@@ -46,30 +49,29 @@ class Folder:
     """The rows of a folder, lazily. Its first partition decides which columns are used, and as what."""
 
     def __init__(self, args: Namespace) -> None:
-        raw, first = _open(args.table, table_format(args))
+        parts, read = find_parts(args.table), partial(_as_table, args.table, table_format(args))
+        first = read(parts[0].read())
         sample = read_dataset(args, table=first)
         X = sample.joined()
         self._target = str(sample.targets.columns[0])
         kinds = {name: "number" if cells.dtype.kind == "f" else "category" for name, cells in X.items()}
         recipe = Recipe(kinds | {self._target: "number"}, sample.sides)
-        path, format = first.path, first.format
-
-        def convert(part: pd.DataFrame) -> pd.DataFrame:
-            return recipe.apply(table_of_frame(part, path, format))
-
-        rows = raw.map_partitions(convert, meta=dd.utils.clear_known_categories(convert(raw._meta)))
+        meta = dd.utils.clear_known_categories(
+            recipe.apply(replace(first, cells=first.cells.head(1))).head(0)
+        )
+        rows = dd.from_map(lambda part: recipe.apply(read(part.read())), parts, meta=meta)
         self._rows = rows.dropna(subset=[self._target, *sample.tasks])
-        self._raw, self.sample = raw, sample
+        self.n_rows, self.sample = sum(part.fragment.count_rows() for part in parts), sample
         self.X, self.y = self._rows.drop(columns=self._target), self._rows[self._target]
 
     def dataset(self, n_fitted: int) -> Dataset:
         """The first partition, with the whole folder's counts of rows."""
-        left_out = len(self._raw) - n_fitted
+        left_out = self.n_rows - n_fitted
         reasons = {"no target or label": left_out} if left_out else {}
         return replace(self.sample, n_rows=n_fitted, rows_left_out=reasons)
 
     def hold_out(self, model: Any, share: float, seed: int) -> Holdout:
-        share = min(share, _MAX_SCORED_ROWS / len(self._raw))
+        share = min(share, _MAX_SCORED_ROWS / self.n_rows)
 
         def pick(part: pd.DataFrame, held: bool, partition_info: Any = None) -> pd.DataFrame:
             draws = np.random.default_rng([seed, partition_info["number"]]).random(len(part))
@@ -85,29 +87,23 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
     """Write a folder like the input, each partition extended. It appears whole or not at all."""
     if args.out.exists():
         raise ValueError(f"{args.out} exists already: name a new folder for the predictions")
-    raw, first = _open(args.table, table_format(args))
-    path, format = first.path, first.format
+    parts, read = find_parts(args.table), partial(_as_table, args.table, table_format(args))
 
-    def convert(part: pd.DataFrame) -> pd.DataFrame:
-        return extend(table_of_frame(part, path, format)).cells
+    def write(part: Part, path: Path) -> list[str]:
+        rows = part.read()
+        added = extend(read(rows)).cells.iloc[:, rows.num_columns :]
+        write_extended(rows, added, path)
+        return list(added.columns)
 
-    meta = extend(replace(first, cells=first.cells.head(1))).cells.head(0)
     with atomic_folder(args.out) as draft, connected(args.scheduler):
-        raw.map_partitions(convert, meta=meta).to_parquet(draft, write_index=False)
-        n_rows = len(raw)
-    summary = {"rows": n_rows, "added": list(meta.columns[len(first.names) :]), "out": str(args.out)}
+        added, *_ = dask.compute(
+            *(dask.delayed(write)(part, draft / f"part.{k}.parquet") for k, part in enumerate(parts))
+        )
+    n_rows = sum(part.fragment.count_rows() for part in parts)
+    summary = {"rows": n_rows, "added": added, "out": str(args.out)}
     show(summary, [f"Added predictions to {n_rows:,} rows. Wrote {args.out}."], as_json=args.json)
     return 0
 
 
-def _open(path: Path, format: TableFormat) -> tuple[Any, Table]:
-    """The folder as a Dask DataFrame, and its first partition that has rows."""
-    files = parquet_files(path)
-    try:
-        raw = dd.read_parquet(files, index=False, dtype_backend="numpy_nullable")
-        first = next((rows for part in raw.partitions if len(rows := part.compute())), None)
-    except (ValueError, OSError) as error:
-        raise ValueError(f"{path} cannot be read as a folder of Parquet files: {error}") from None
-    if first is None:
-        raise ValueError(f"{path} holds no Parquet file with rows")
-    return raw, table_of_frame(first, path, format)
+def _as_table(path: Path, format: TableFormat, rows: Any) -> Table:
+    return table_of_frame(as_pandas(rows), path, format)

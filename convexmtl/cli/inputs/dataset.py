@@ -86,7 +86,7 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
 
     kept, rows_left_out = _complete_rows(labels[tasks], y, table)
     if table is not whole:
-        rows_left_out["totals"] = 1
+        rows_left_out["totals"] = len(whole.cells) - len(table.cells)
     for column, frame in frames.items():
         frame.check_covers(labels[column][kept], fitting=True, source=files[column].path)
     rows = pd.concat([labels, features.drop(columns=labels.columns, errors="ignore")], axis=1)

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
+from convexmtl.columns.frames import DATES, DURATIONS, as_numbers
+from convexmtl.columns.labels import native
 from convexmtl.core.arrays import Floats
 from convexmtl.files.tables import numerals
 from convexmtl.files.tables.dates import date_readings
@@ -18,7 +21,12 @@ Flags = NDArray[np.bool_]
 _ZERO_PADDED = r"0[0-9]+"
 _TRUE = "true|True|TRUE"
 _TRUTH = f"{_TRUE}|false|False|FALSE"
-_NOT_A_NUMBER = ["NA", "NaN", "nan"]  # as R, MATLAB and NumPy write a hole among numbers; labels elsewhere
+# How people, R, NumPy, spreadsheets and databases write a hole among numbers. Among labels they are labels.
+_NOT_A_NUMBER = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"]
+
+
+class Uncomputed(str):
+    """A workbook's formula that was saved without its value."""
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -58,6 +66,8 @@ class Column:
 
     def quantities(self, remedy: str = "") -> pd.Series:
         """Like `numbers`, but a column of dates counts in seconds, and one of truth values in 0 and 1."""
+        if self._times is not None:
+            return self._by_row(as_numbers(self._times, f"{self.path}: column {self.name!r}"))
         if not self._readings:
             return self.numbers(remedy)
         values, *others = self._readings
@@ -75,9 +85,11 @@ class Column:
     def is_quantity(self) -> bool:
         if isinstance(self.cells.dtype, pd.CategoricalDtype):
             return False
-        return bool(self._readings) or self.is_numeric()
+        return self._times is not None or bool(self._readings) or self.is_numeric()
 
     def holds_dates(self) -> bool:
+        if self._times is not None:
+            return infer_dtype(self._times) not in DURATIONS
         return bool(self._readings) and not self._matches(_TRUTH).any()
 
     def is_numeric(self) -> bool:
@@ -128,8 +140,21 @@ class Column:
         return pd.api.types.is_any_real_numeric_dtype(self.cells)
 
     @cached_property
+    def _times(self) -> pd.Series | None:
+        """The cells, if their type is one of dates, periods or durations."""
+        cells = native(self.cells)
+        if cells.dtype == object:
+            cells = cells.mask(cells.map(lambda cell: isinstance(cell, str) and not cell))
+        return cells if infer_dtype(cells.dropna()) in (*DATES, *DURATIONS) else None
+
+    @cached_property
     def _factorised(self) -> tuple[NDArray[np.intp], pd.Series]:
         cells = self.cells
+        if cells.dtype == object and (uncomputed := cells.map(type).eq(Uncomputed).to_numpy()).any():
+            raise ValueError(
+                f"{self._locate(uncomputed)}, a formula whose value is not in the file: open the workbook in "
+                "a spreadsheet program, recalculate it and save it"
+            )
         if self.format.decimal == "," and not isinstance(cells.dtype, pd.StringDtype):
             cells = cells.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell)
         codes, distinct = pd.factorize(as_text(cells).mask(self.cells.isna()), use_na_sentinel=False)
@@ -151,7 +176,7 @@ class Column:
 
     @cached_property
     def _is_filled(self) -> Flags:
-        return (self._text.notna() & ~self._text.isin(_NOT_A_NUMBER)).to_numpy(bool)
+        return (self._text.notna() & ~self._text.str.lower().isin(_NOT_A_NUMBER)).to_numpy(bool)
 
     @cached_property
     def _filled_text(self) -> pd.Series:

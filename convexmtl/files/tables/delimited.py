@@ -4,12 +4,12 @@ The csv module splits the rows, because pandas pads a row that was cut short wit
 """
 
 import csv
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from convexmtl.files.tables.formats import TableFormat
@@ -19,6 +19,8 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_LINES = 50  # that tell the separator
 _SAMPLE_CELLS = 20_000  # that tell the decimal mark
 _BATCH_ROWS = 4_000  # rows held as Python objects at a time
+_MAX_CELL = 2**31 - 1  # characters: the most that the csv module can be told on every system
+_QUOTED = re.compile('"(?:[^"]|"")*"')
 _STAND_IN = "\x1f"  # the csv module splits on one character only
 
 
@@ -26,28 +28,41 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, Table
     """The rows after those skipped, NA past the end of each; and the format, with its marks known."""
     try:
         with path.open(encoding=format.encoding, newline="") as file:
-            first = file.readline()
-            if first.startswith("\ufeff") and format.encoding == "utf-8":
-                format = replace(format, encoding="utf-8-sig")  # so that output opens in Excel as well
-            lines = islice(chain([first.removeprefix("\ufeff")], file), format.skip_rows, None)
-            sample = list(islice(lines, _SAMPLE_LINES))
-            sep = format.sep or _likeliest_separator(sample)
-            rows = _split(chain(sample, lines), sep, _spaced(sample, sep), path, format.skip_rows)
-            batches = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
-            grids = [_as_grid(batch) for batch in batches]
+            lines = file.readlines() or [""]
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {format.encoding} text{_near(error)}: pass its encoding, such as "
             f"{format.flag('encoding', 'cp1252')}, latin-1 or utf-16"
         ) from None
-    grid = pd.concat(grids or [pd.DataFrame()], ignore_index=True)
+    if lines[0].startswith("\ufeff") and format.encoding == "utf-8":
+        format = replace(format, encoding="utf-8-sig")  # so that output opens in Excel as well
+    lines = [lines[0].removeprefix("\ufeff"), *lines[1:]][format.skip_rows :]
+    csv.field_size_limit(_MAX_CELL)
+    sep = format.sep or _likeliest_separator(lines[:_SAMPLE_LINES])
+    try:
+        grid = _as_grid(_split(lines, sep))
+    except _StrayQuote as stray:
+        if sep != "\t":
+            raise ValueError(f"{path}, row {format.skip_rows + stray.args[0]}: {stray.args[1]}") from None
+        grid = _as_grid(tuple(map(_unquoted, line.rstrip("\r\n").split(sep))) for line in lines)
     return grid, replace(format, sep=sep, decimal=format.decimal or _evident_mark(grid, sep))
 
 
-def _as_grid(rows: list[tuple[str, ...]]) -> pd.DataFrame:
-    width = max(map(len, rows))
-    cells = np.array([row + (None,) * (width - len(row)) for row in rows], object)
-    return pd.DataFrame(cells, dtype="string")
+class _StrayQuote(Exception):
+    """The row, and what is wrong there. In tab-separated text it shows that quotes are plain characters."""
+
+
+def _as_grid(rows: Iterator[tuple[str, ...]]) -> pd.DataFrame:
+    batches = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+    grids = [
+        pd.DataFrame(dict(enumerate(zip_longest(*rows))), range(len(rows)), dtype="string")
+        for rows in batches
+    ]
+    return pd.concat(grids or [pd.DataFrame()], ignore_index=True)
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
 
 
 def _likeliest_separator(sample: list[str]) -> str:
@@ -78,21 +93,21 @@ def _spaced(sample: list[str], sep: str) -> bool:
     return sep == " " or 0 < first.count(sep) == first.count(f"{sep} ")
 
 
-def _split(
-    lines: Iterable[str], sep: str, spaced: bool, path: Path, skipped: int
-) -> Iterator[tuple[str, ...]]:
-    delimiter = sep if len(sep) == 1 else _STAND_IN
-    lines = (line.replace(sep, delimiter) for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    line = 0
+def _split(lines: list[str], sep: str) -> Iterator[tuple[str, ...]]:
+    delimiter, spaced = sep if len(sep) == 1 else _STAND_IN, _spaced(lines[:_SAMPLE_LINES], sep)
+    replaced = (line.replace(sep, delimiter) for line in lines)
+    reader = csv.reader(replaced, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    start = 0
     try:
         for row in reader:
+            if sep == "\t" and reader.line_num > start + 1:
+                tabs = {line.count(sep) for line in lines[start : reader.line_num] if line.strip()}
+                if len(tabs) == 1 and tabs != {0}:
+                    raise csv.Error("it runs over whole rows")
             yield tuple(row)  # unlike lists, these are no burden to the garbage collector
-            line = reader.line_num
+            start = reader.line_num
     except csv.Error as error:
-        raise ValueError(
-            f"{path}, row {skipped + line + 1}: a quoted cell is not closed properly ({error})"
-        ) from None
+        raise _StrayQuote(start + 1, f"a quoted cell is not closed properly ({error})") from None
 
 
 def _near(error: UnicodeError) -> str:

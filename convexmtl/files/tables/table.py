@@ -4,6 +4,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -11,8 +12,11 @@ import pandas as pd
 
 from convexmtl.columns.names import listed, matching_names, suggestion
 from convexmtl.files.tables.cells import Column, as_text
-from convexmtl.files.tables.formats import WORKBOOKS, TableFormat
+from convexmtl.files.tables.formats import PARQUET, WORKBOOKS, TableFormat
 from convexmtl.files.tables.numerals import plain_pattern
+
+_TOTALS = r"(?:grand |overall )?(?:totals?|sum|average|mean)\b"
+_MAX_TOTALS = 4  # a longer run of such rows at the end is data: "Mean 1", "Mean 2", …
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,12 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         return self.cells.columns.tolist()
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the file was delimited text, whose cells have no types."""
+        typed = self.path.suffix.lower() in (*WORKBOOKS, *PARQUET) or self.path.is_dir()
+        return self.format.sep is not None and not typed
 
     def find(self, name: str) -> str:
         """The table's own spelling of `name`, or an error with the nearest name that it has."""
@@ -53,11 +63,20 @@ class Table:
         return Column(self.cells[self.find(name)], self.path, self.format)
 
     def without_totals(self) -> Self:
-        """The table less a last row that sums up the others, which must not be learned from."""
-        first = as_text(self.cells.iloc[:, 0]).str.strip()
-        totals = first.str.fullmatch("(grand )?(totals?|sum|average|mean):?", case=False, na=False)
-        if not (totals.iloc[-1] and totals.sum() == 1 < len(totals)):
+        """The table less the last rows that sum up the others, which must not be learned from."""
+        n_rows = len(self.cells)
+        totals = list(takewhile(bool, map(self._total_in, range(n_rows - 1, -1, -1)[: _MAX_TOTALS + 1])))
+        if not 0 < len(totals) < min(n_rows, _MAX_TOTALS + 1):
             return self
-        message = f"row {first.index[-1]} starts with {first.iloc[-1]!r}, so it takes no part in the fit"
-        warnings.warn(f"{self.path}, {message}", stacklevel=2)
-        return replace(self, cells=self.cells.iloc[:-1])
+        for row, label in zip(self.cells.index[::-1], totals, strict=False):
+            message = f"row {row} starts with {label!r}, so it takes no part in the fit"
+            warnings.warn(f"{self.path}, {message}", stacklevel=2)
+        return replace(self, cells=self.cells.iloc[: -len(totals)])
+
+    def _total_in(self, position: int) -> str:
+        """The row's first text, if it starts as "Total sales" does and is no label that other rows have."""
+        row = as_text(self.cells.iloc[position].astype(object)).fillna("").str.strip()
+        first = int(row.ne("").argmax())
+        if not re.match(_TOTALS, label := str(row.iloc[first]), re.IGNORECASE):
+            return ""
+        return label if as_text(self.cells.iloc[:, first]).str.strip().eq(label).sum() == 1 else ""
