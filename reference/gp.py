@@ -1,52 +1,47 @@
-"""The Gaussian process as on the slides: its mean by bilinear ridge regression, its variance by Cholesky."""
+"""The Gaussian process as on the slides: its mean by multilinear ridge regression, its variance by Cholesky."""
 
+import math
 import warnings
-from functools import partial
+from functools import partial, reduce
 
 import cvxpy as cp
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, khatri_rao, solve_triangular
 
-from convexmtl.core.arrays import Floats, Ints, as_positive
+from convexmtl.core.arrays import Floats, as_positive
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.gp import GPProblem, Posterior
+from convexmtl.core.gp import GPProblem, Points, Posterior
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank
 from convexmtl.reference.conic import Program, attempts, check_size
 
 MAX_SIZE = 4_000_000  # entries of the dense matrices: the kernels, K, and the regression's features
-_BLOCK = 1_000  # variances found at a time
+_BLOCK = 1_000  # means or variances found at a time
 
-Pairs = list[tuple[Floats, Floats]]
+Terms = list[list[Floats]]
 
 
 def solve_gp(problem: GPProblem, *, tol: float = 1e-6, max_size: float = MAX_SIZE) -> Posterior:
-    """minimise ‖y − f at the observed entries‖² / noise + Σ_t ‖W_t‖²_F,  f = Σ_t Ψ_t W_t Φ_tᵀ
+    """minimise Σ_e (y_e − f_e)² / noise_e + Σ_t ‖G_t‖²_F,  W = Σ_t G_t ×₀ Ψ_t ×₁ Φ_t …
 
-    where Ψ_t Ψ_tᵀ = A_t and Φ_t Φ_tᵀ = B_t. The minimiser f is the posterior mean, and
+    where Ψ_t Ψ_tᵀ = A_t, Φ_t Φ_tᵀ = B_t, and so on. The minimiser f is the posterior mean, and
     coef = (y − f) / noise. `converged` says whether the residual of that coef is within `tol`.
     """
     tol = as_positive(tol, "tol")
     kernels = _dense_kernels(problem, max_size, with_features=True)
-    root = _cholesky(problem, kernels)
-    roots = [(_root(a), _root(b)) for a, b in kernels]
-    unit = float(np.abs(problem.y).max()) or 1.0  # the solver's tolerances are absolute
-    weights = [cp.Variable((psi.shape[1], phi.shape[1])) for psi, phi in roots]
-    fitted = sum(
-        cp.sum(cp.multiply(psi[problem.rows] @ w, phi[problem.cols]), axis=1) / np.sqrt(problem.noise)
-        for (psi, phi), w in zip(roots, weights, strict=True)
-    )
-    error = cp.Variable(len(problem.y))
-    fits = [fitted + error == problem.y / unit]
-    objective = cp.Minimize(cp.sum_squares(error) + sum(map(cp.sum_squares, weights)))
+    root, roots = _cholesky(problem, kernels), [[_root(kernel) for kernel in term] for term in kernels]
+    deviations = np.sqrt(np.broadcast_to(problem.noise, problem.y.shape))
+    unit = float(np.abs(problem.y / deviations).max()) or 1.0  # the solver's tolerances are absolute
+    design = _features(roots, _observed(problem)) / deviations[:, None]
+    weights, error = cp.Variable(design.shape[1]), cp.Variable(len(problem.y))
+    fits = [design @ weights + error == problem.y / deviations / unit]
+    objective = cp.Minimize(cp.sum_squares(error) + cp.sum_squares(weights))
     answers = list(Program(objective, fits, attempts("clarabel", [], max_size)).answers())
     if not answers:
         raise _too_little_noise(problem)
 
-    scale = unit / np.sqrt(problem.noise)
-    surface = sum(psi @ (scale * w.value) @ phi.T for (psi, phi), w in zip(roots, weights, strict=True))
-    coef = unit * np.asarray(error.value) / problem.noise
-    residual = float(np.linalg.norm((_system(problem, kernels) @ coef - problem.y) / unit))
-    residual /= float(np.linalg.norm(problem.y / unit)) or 1.0
+    coef, size = unit * np.asarray(error.value) / deviations, float(np.abs(problem.y).max()) or 1.0
+    residual = float(np.linalg.norm((_system(problem, kernels) @ coef - problem.y) / size))
+    residual /= float(np.linalg.norm(problem.y / size)) or 1.0
     if residual > tol:
         message = f"the reference solver reached a residual of {residual:.2g}, above tol={tol:g}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -56,41 +51,75 @@ def solve_gp(problem: GPProblem, *, tol: float = 1e-6, max_size: float = MAX_SIZ
         residual=residual,
         converged=residual <= tol,
         n_iter=sum(n_iter for _, n_iter in answers),
-        _mean=partial(_look_up, np.asarray(surface)),
+        _mean=partial(_mean, roots, unit * np.asarray(weights.value)),
         _variance=partial(_variance, problem, kernels, root),
+        _sample=partial(_sample, problem, kernels, root),
     )
 
 
 def log_marginal_likelihood(problem: GPProblem, *, max_size: float = MAX_SIZE) -> float:
-    """log p(y) = −(yᵀ C⁻¹ y + log det C + n log 2π) / 2, for C = K + noise I."""
+    """log p(y) = −(yᵀ C⁻¹ y + log det C + n log 2π) / 2, for C = K + diag(noise)."""
     root = _cholesky(problem, _dense_kernels(problem, max_size, with_features=False))
     fit = problem.y @ cho_solve((root, True), problem.y)
     return float(-(fit + 2 * np.log(np.diag(root)).sum() + len(problem.y) * np.log(2 * np.pi)) / 2)
 
 
-def _look_up(surface: Floats, rows: Ints, cols: Ints) -> Floats:
-    return surface[rows, cols]
+def _mean(roots: Terms, weights: Floats, points: Points) -> Floats:
+    return np.concatenate([_features(roots, some) @ weights for some in _blocks(points)])
 
 
-def _variance(problem: GPProblem, kernels: Pairs, root: Floats, rows: Ints, cols: Ints) -> Floats:
-    variance = np.asarray(sum(a[rows, rows] * b[cols, cols] for a, b in kernels))
-    for start in range(0, len(rows), _BLOCK):
-        run = slice(start, start + _BLOCK)
-        half = solve_triangular(root, _covariance(problem, kernels, rows[run], cols[run]), lower=True)
-        variance[run] -= np.sum(half**2, axis=0)
-    return np.asarray(np.maximum(variance, 0))
+def _variance(problem: GPProblem, kernels: Terms, root: Floats, points: Points) -> Floats:
+    variances = [_conditional(problem, kernels, root, some).diagonal() for some in _blocks(points)]
+    return np.asarray(np.maximum(np.concatenate(variances), 0))
 
 
-def _covariance(problem: GPProblem, kernels: Pairs, rows: Ints, cols: Ints) -> Floats:
-    """Between the observed entries and the given ones."""
-    return np.asarray(sum(a[np.ix_(problem.rows, rows)] * b[np.ix_(problem.cols, cols)] for a, b in kernels))
+def _sample(
+    problem: GPProblem, kernels: Terms, root: Floats, points: Points, n_samples: int, rng: np.random.Generator
+) -> Floats:
+    mean = _covariance(kernels, points, _observed(problem)) @ cho_solve((root, True), problem.y)
+    spread = _root(_conditional(problem, kernels, root, points))
+    return np.asarray(mean + rng.standard_normal((n_samples, spread.shape[1])) @ spread.T)
 
 
-def _system(problem: GPProblem, kernels: Pairs) -> Floats:
-    return _covariance(problem, kernels, problem.rows, problem.cols) + problem.noise * np.eye(len(problem.y))
+def _conditional(problem: GPProblem, kernels: Terms, root: Floats, points: Points) -> Floats:
+    """The covariance of f at the points, given y."""
+    half = solve_triangular(root, _covariance(kernels, _observed(problem), points), lower=True)
+    return np.asarray(_covariance(kernels, points, points) - half.T @ half)
 
 
-def _cholesky(problem: GPProblem, kernels: Pairs) -> Floats:
+def _features(roots: Terms, points: Points) -> Floats:
+    """For each point, the Kronecker product of its rows of a term's roots; the terms side by side."""
+    return np.hstack([reduce(khatri_rao, [each.T for each in map(_rows, term, points)]).T for term in roots])
+
+
+def _covariance(kernels: Terms, first: Points, second: Points) -> Floats:
+    def between(kernel: Floats, a: Floats, b: Floats) -> Floats:
+        return _rows(_rows(kernel, b).T, a)
+
+    return np.asarray(sum(math.prod(map(between, term, first, second)) for term in kernels))
+
+
+def _rows(matrix: Floats, where: Floats) -> Floats:
+    """A level picks its row, and a row of features combines them."""
+    return np.asarray(matrix[where] if where.ndim == 1 else where @ matrix)
+
+
+def _observed(problem: GPProblem) -> Points:
+    return problem.points(problem.x, problem.tasks)
+
+
+def _blocks(points: Points) -> list[Points]:
+    starts = range(0, max(len(points[0]), 1), _BLOCK)
+    return [[each[start : start + _BLOCK] for each in points] for start in starts]
+
+
+def _system(problem: GPProblem, kernels: Terms) -> Floats:
+    return _covariance(kernels, _observed(problem), _observed(problem)) + problem.noise * np.eye(
+        len(problem.y)
+    )
+
+
+def _cholesky(problem: GPProblem, kernels: Terms) -> Floats:
     try:
         return cholesky(_system(problem, kernels), lower=True)
     except np.linalg.LinAlgError:
@@ -98,18 +127,20 @@ def _cholesky(problem: GPProblem, kernels: Pairs) -> Floats:
 
 
 def _too_little_noise(problem: GPProblem) -> ValueError:
-    return ValueError(f"noise={problem.noise:g} is too small beside the kernels for the reference solver")
+    return ValueError(
+        f"noise={np.min(problem.noise):g} is too small beside the kernels for the reference solver"
+    )
 
 
-def _dense_kernels(problem: GPProblem, max_size: float, *, with_features: bool) -> Pairs:
+def _dense_kernels(problem: GPProblem, max_size: float, *, with_features: bool) -> Terms:
     """The kernels as arrays, unless they, K and perhaps the regression's features are too large."""
     if not isinstance(problem, GPProblem):
         raise TypeError(f"the first argument must be a GPProblem, not {type(problem).__name__}")
     size = len(problem.y) ** 2 + len(problem.kernels) * sum(side**2 for side in problem.shape)
     if with_features:
-        size += len(problem.y) * sum(_width(a) * _width(b) for a, b in problem.kernels)
+        size += len(problem.y) * sum(math.prod(map(_width, term)) for term in problem.kernels)
     check_size(size, max_size, counted="entries in its dense matrices", instead="fast.solve_gp")
-    return [(_dense(a), _dense(b)) for a, b in problem.kernels]
+    return [[_dense(kernel) for kernel in term] for term in problem.kernels]
 
 
 def _dense(kernel: Kernel) -> Floats:
@@ -121,7 +152,7 @@ def _dense(kernel: Kernel) -> Floats:
 def _root(kernel: Floats) -> Floats:
     """Ψ with Ψ Ψᵀ = kernel, without the directions in which the kernel is zero up to rounding."""
     values, vectors = np.linalg.eigh(kernel)
-    rank = max(1, int((values > 1e-15 * values[-1]).sum()))
+    rank = max(1, int((values > 1e-15 * len(values) * values[-1]).sum()))
     return np.asarray(vectors[:, -rank:] * np.sqrt(np.maximum(values[-rank:], 0)))
 
 

@@ -19,6 +19,11 @@ class LowRank:
         self.factor = as_floats(factor, "a LowRank kernel's factor", 2)
         self.weights = self._check_weights(np.ones(self.factor.shape[1]) if weights is None else weights)
 
+    @classmethod
+    def constant(cls, levels: int, variance: float = 1.0) -> Self:
+        """variance × 11ᵀ: all levels share one value."""
+        return cls(np.ones((levels, 1)), [variance])
+
     def reweighted(self, weights: ArrayLike) -> Self:
         """The same factor, shared and not copied, with other weights. Solvers merge terms that share one."""
         other = copy.copy(self)
@@ -44,6 +49,10 @@ class Diagonal:
     def __init__(self, values: ArrayLike) -> None:
         self.values = _as_variances(values, "a Diagonal kernel's values")
 
+    @classmethod
+    def identity(cls, levels: int, variance: float = 1.0) -> Self:
+        return cls(np.full(levels, variance))
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -52,7 +61,7 @@ class Diagonal:
 
 
 Kernel = Floats | LowRank | Diagonal
-Term = tuple[Kernel, Kernel]  # the kernel between rows, and the kernel between columns
+Term = tuple[Kernel, ...]  # one kernel for each mode
 
 
 def as_kernel(kernel: ArrayLike | Kernel, name: str) -> Kernel:

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.kernels import Diagonal, Term
-from convexmtl.fast.gp.surface import Surfaces
+from convexmtl.fast.gp import Surfaces
 from convexmtl.gp.features import Features
 from convexmtl.gp.mixture import Mixture
 from convexmtl.gp.observations import Observations
@@ -18,7 +18,7 @@ from convexmtl.gp.observations import Observations
 def terms_for_all_levels(mixture: Mixture, data: Observations, fitted: Surfaces) -> list[Term]:
     new_row, new_col = (np.full(len(data), size - 1) for size in data.shape)
     row_spread, col_spread, both_spread = (
-        float(np.mean((data.y - fitted.at(rows, cols)[0]) ** 2)) - mixture.noise - mixture.weights[-1, -1]
+        float(np.mean((data.y - fitted.at((rows, cols))[0]) ** 2)) - mixture.noise - mixture.weights[-1, -1]
         for rows, cols in ((new_row, data.cols), (data.rows, new_col), (new_row, new_col))
     )
     variances = mixture.variances()

@@ -53,8 +53,11 @@ def _first_guess(data: Observations, rows: Features, cols: Features) -> Mixture:
 def _energies(mixture: Mixture, data: Observations, x: Floats) -> Floats:
     """αᵀ K_t α for every pair of a row feature and a column feature, the identities last. α = x / √noise."""
     a, b = mixture.rows.kernel, mixture.cols.kernel
-    cells, sums = data.entries.distinct, data.entries.merge(x[None])
-    by_row, by_col = cells.times(sums, b.factor, 0)[0], cells.times(sums, a.factor, 1)[0]
+    cells, sums = data.entries.cells, data.entries.merge(x[None])
+    by_row, by_col = (
+        cells.unfolding((0,), (1,)).times(sums, b.factor)[0],
+        cells.unfolding((1,), (0,)).times(sums, a.factor)[0],
+    )
     squares = np.zeros((len(a.weights) + 1, len(b.weights) + 1))
     squares[:-1, :-1] = (a.factor.T @ by_row) ** 2
     squares[-1, :-1], squares[:-1, -1] = (np.einsum("ij,ij->j", each, each) for each in (by_row, by_col))

@@ -129,8 +129,8 @@ def _embed_pattern(data: Observations) -> list[Floats]:
 
     Dividing by the cube root of the counts keeps both the common and the rare levels from taking over.
     """
-    rows, cols = np.divmod(data.entries.cells[0], data.shape[1])
-    row_scale, col_scale = ((counts + 1.0) ** (-1 / 3) for counts in data.entries.counts)
+    rows, cols = data.entries.cells.levels
+    row_scale, col_scale = ((counts + 1.0) ** (-1 / 3) for counts in data.counts)
     incidence = csr_array((row_scale[rows] * col_scale[cols], (rows, cols)), shape=data.shape)
     u, s, v = leading_svd(aslinearoperator(incidence), min(PATTERN_RANK, 1 + min(data.shape) // 4))
     embeddings = [u * s, v * s]

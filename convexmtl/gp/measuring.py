@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.surface import Surfaces
+from convexmtl.fast.gp import Surfaces
 from convexmtl.gp.features import Blocks
 from convexmtl.gp.observations import Observations
 from convexmtl.gp.spectra import leading_svd
@@ -32,7 +32,7 @@ def measure(data: Observations, fitted: Surfaces, residuals: Floats) -> Measurem
 
     Levels count by their share of the observations, so those that are barely known have little say.
     """
-    halves = [(p.left[0], p.right) if p.axis == 0 else (p.right, p.left[0]) for p in fitted.products]
+    halves = [p.halves((0, 1)) for p in fitted.products]
     row_means, col_means = (np.concatenate([data.shares[k] @ pair[k] for pair in halves]) for k in (0, 1))
     left, right = (
         np.hstack([*(pair[axis] for pair in halves), missed], dtype=np.float64)
@@ -63,7 +63,7 @@ def _missed_factors(data: Observations, residuals: Floats) -> tuple[Floats, Floa
 
     No kernel can find a pattern that its features lack, so this is how new factors enter.
     """
-    row_scale, col_scale = ((counts + 0.5 * counts.mean()) ** -0.5 for counts in data.entries.counts)
+    row_scale, col_scale = ((counts + 0.5 * counts.mean()) ** -0.5 for counts in data.counts)
     scaled = residuals * row_scale[data.rows] * col_scale[data.cols]
 
     def matrix(values: Floats) -> "LinearOperator[Any]":

@@ -7,8 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.kernels import Diagonal, Term
-from convexmtl.fast.gp.subspace import Subspace
-from convexmtl.fast.gp.system import System
+from convexmtl.fast.gp import Subspace, System
 from convexmtl.gp.features import Features
 from convexmtl.gp.observations import Observations
 

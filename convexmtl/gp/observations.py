@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.gp.entries import Entries
+from convexmtl.fast.gp import Entries
 
 MIN_CELLS = 50
 
@@ -27,16 +27,22 @@ class Observations:
 
     @cached_property
     def entries(self) -> Entries:
-        return Entries(self.rows, self.cols, self.shape)
+        return Entries((self.rows, self.cols), self.shape)
+
+    @cached_property
+    def counts(self) -> tuple[Ints, Ints]:
+        return np.bincount(self.rows, minlength=self.shape[0]), np.bincount(
+            self.cols, minlength=self.shape[1]
+        )
 
     @property
     def shares(self) -> tuple[Floats, Floats]:
         """For each axis, the share of the observations that each level has."""
-        return self.entries.shares
+        return self.counts[0] / len(self), self.counts[1] / len(self)
 
     @property
     def n_cells(self) -> int:
-        return len(self.entries.cells[0])
+        return len(self.entries.cells)
 
     def trimmed(self) -> "Observations":
         """On a grid that ends just after the observed levels. Those of a side table alone come last."""
@@ -50,7 +56,11 @@ class Observations:
 
         A cell's repeats stay together: those left in would predict the others, whatever the kernels.
         """
-        units = pd.factorize(self.entries.flat)[0] if self.n_cells >= MIN_CELLS else np.arange(len(self))
+        units = (
+            pd.factorize(self.rows * self.shape[1] + self.cols)[0]
+            if self.n_cells >= MIN_CELLS
+            else np.arange(len(self))
+        )
         order = rng.permutation(units.max() + 1)
         folds = np.argsort(order)[units] // math.floor(share * len(order))
         return [

@@ -10,9 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.covariance import Covariance
-from convexmtl.fast.gp.subspace import Subspace
-from convexmtl.fast.gp.surface import Surfaces
+from convexmtl.fast.gp import Covariance, Subspace, Surfaces
 from convexmtl.gp.evidence import MIN_NOISE
 from convexmtl.gp.features import SIDE_BLOCKS
 from convexmtl.gp.measuring import measure
@@ -58,7 +56,7 @@ class Fit:
         return self.system.covariance.surfaces(self.x)
 
     def errors(self, test: Observations) -> Floats:
-        return np.asarray(test.y - self.surface.at(test.rows, test.cols)[0])
+        return np.asarray(test.y - self.surface.at((test.rows, test.cols))[0])
 
 
 class Round:
@@ -110,8 +108,8 @@ class Round:
         for g, part in enumerate(self.parts):
             terms = replace(fit.mixture, weights=np.exp(gains.logs[g]) * part).terms()
             surface = Covariance(entries, terms, fit.mixture.noise, dtype).surfaces(fit.x)
-            direct[g] = surface.at(test.rows, test.cols)[0]
+            direct[g] = surface.at((test.rows, test.cols))[0]
             surface.add_observed(pushed[g : g + 1])
         for g, x in enumerate(fit.system.estimate(pushed, TOL * np.sqrt(fit.mixture.noise))):
-            direct[g] -= fit.system.covariance.surfaces(x[None]).at(test.rows, test.cols)[0]
+            direct[g] -= fit.system.covariance.surfaces(x[None]).at((test.rows, test.cols))[0]
         return direct

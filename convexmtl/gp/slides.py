@@ -14,7 +14,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, describe
 from convexmtl.core.errors import TooLargeError
-from convexmtl.fast.gp.system import System
+from convexmtl.fast.gp import System
 from convexmtl.gp.observations import Observations, Split
 from convexmtl.gp.spectra import squared_distances
 from convexmtl.gp.tuned import Tuned, predictive_variance
@@ -51,8 +51,11 @@ class Fit:
 
 def rounds(data: Observations, setting: Setting, sides: list[Floats | None]) -> Iterator[Fit]:
     """Each round's fit, without end. `sides` holds each axis's squared distances, if it has a table."""
-    entries, counts = data.entries, data.entries.grid(np.ones((1, len(data))), 0)[0]
-    observed = entries.grid(data.y[None], 0)[0] / np.maximum(counts, 1)
+    entries = data.entries
+    counts, sums = entries.cells.unfolding((0,), (1,)).to_array(
+        entries.merge(np.array([np.ones(len(data)), data.y]))
+    )
+    observed = sums / np.maximum(counts, 1)
     filled, x = observed, None
     while True:
         a, b = (
@@ -61,7 +64,7 @@ def rounds(data: Observations, setting: Setting, sides: list[Floats | None]) -> 
         system = System(entries, [(a, b)], setting.noise)
         x = system.estimate(data.y[None], _TOL * min(1, np.sqrt(setting.noise)), x)
         (mean,) = system.covariance.surfaces(x).products
-        fit = Fit((a, b), system, x, mean.to_array()[0])
+        fit = Fit((a, b), system, x, np.inner(*mean.halves((0, 1))))
         yield fit
         filled = np.where(counts > 0, observed, fit.grid)
 

@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp.subspace import leading_span
+from convexmtl.fast.gp import leading_span
 
 _LANDMARKS = 400
 _BLOCK = 4096  # levels whose kernel rows are built at a time

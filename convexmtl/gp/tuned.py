@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp.system import System
-from convexmtl.fast.gp.variance import SampledVariance
+from convexmtl.fast.gp import SampledVariance, System
 from convexmtl.gp.observations import Observations
 
 
@@ -25,4 +24,4 @@ class Tuned:
 def predictive_variance(system: System, test: Observations) -> float:
     """The model's mean variance for the held-out observations. Few samples do, as it averages over them."""
     variance = SampledVariance(system, 4 if len(test) > 1_000 else 12, rough=True)
-    return system.noise + float(variance(test.rows, test.cols).mean())
+    return system.noise + float(variance((test.rows, test.cols)).mean())

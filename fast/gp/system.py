@@ -1,4 +1,9 @@
-"""(K / noise + I) x = b: quickly, or with a residual that is checked in float64."""
+"""(K / noise + I) x = b, by preconditioned conjugate gradients inside iterative refinement.
+
+    r = b − (K / noise + I) x in float64;    d ≈ (K / noise + I)⁻¹ r by CG, in float32 if it can;    x += d
+
+With unequal noise, K, x and b are whitened as `Entries` says.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +14,13 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp.covariance import Covariance, check_workspace
-from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky
-from convexmtl.fast.gp.margins import Margins
-from convexmtl.fast.gp.subspace import Subspace
-from convexmtl.fast.gp.woodbury import Woodbury
+from convexmtl.fast.gp.operator.covariance import Covariance
+from convexmtl.fast.gp.operator.entries import Entries
+from convexmtl.fast.gp.operator.plan import check_workspace, plan
+from convexmtl.fast.gp.preconditioners.cholesky import MAX_FACTORED, Cholesky
+from convexmtl.fast.gp.preconditioners.margins import Margins
+from convexmtl.fast.gp.preconditioners.subspace import Subspace
+from convexmtl.fast.gp.preconditioners.woodbury import Woodbury
 from convexmtl.fast.linalg.cg import conjugate_gradients
 from convexmtl.fast.linalg.threads import cores, each
 
@@ -28,7 +34,7 @@ _BATCH = 2**18  # numbers in the arrays of a batch of right-hand sides
 @dataclass(frozen=True)
 class Solved:
     x: Floats
-    residuals: Floats  # ‖(K / noise + I) x − b‖ / ‖b‖ of each right-hand side
+    residuals: Floats  # ‖(K / noise + I) x − b‖ / ‖b‖ of each right-hand side, both unwhitened
     n_iter: int
 
 
@@ -50,10 +56,11 @@ class System:
         thorough: bool = False,
     ) -> None:
         self.entries, self.terms, self.noise, self.thorough = entries, terms, noise, thorough
-        workspace = check_workspace(terms, entries.shape)
+        cells, orders = entries.cells, [*plan(entries.cells, terms).values()]
+        workspace = check_workspace(cells, orders)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
-        cells = entries.distinct
-        product = cells.cost * workspace / max(cells.shape) + _VISITS * len(cells)  # in multiply-adds
+        passes = {o.face: cells.unfolding(o.rows, o.right).cost * o.width(o.right) for o in orders}
+        product = sum(passes.values()) + _VISITS * len(cells)  # in multiply-adds
         self._effort = max(effort * product, 1e10 if thorough else 0)
         self.subspace = subspace
 
@@ -77,13 +84,17 @@ class System:
 
     def solve(self, rhs: Floats, tol: float, start: Floats | None = None, max_iter: int = MAX_ITER) -> Solved:
         """x to the relative residual `tol`, by iterative refinement, or as far as that gets."""
-        sizes = _norms(rhs)
+        unwhiten = self.entries.unwhiten
+        sizes = _norms(unwhiten(rhs))
         x = np.zeros_like(rhs) if start is None else np.where(sizes[:, None] > 0, start, 0)
         residual = rhs if start is None else self._residual(rhs, x)
-        system, n_iter, goals = self, 0, tol * sizes
-        while ((before := _norms(residual)) > goals).any() and n_iter < max_iter:
+        # CG sees the whitened residual, which need not fall in step with the plain one.
+        system, n_iter, margin = self, 0, 0.9 if self.entries.roots is None else 0.3
+        while ((plain := _norms(unwhiten(residual))) > tol * sizes).any() and n_iter < max_iter:
+            before = _norms(residual)
+            goals = tol * sizes * (before / np.where(plain > 0, plain, 1))
             budget = max_iter - n_iter if system.thorough else min(max_iter - n_iter, _PATIENCE)
-            step, used = system._iterate(residual, 0.9 * goals, budget)
+            step, used = system._iterate(residual, margin * goals, budget)
             n_iter += used
             x = x + step
             residual = self._residual(rhs, x)
@@ -91,7 +102,7 @@ class System:
                 if system.thorough or n_iter >= max_iter:
                     break
                 system = self._thorough
-        return Solved(x, _norms(residual) / np.where(sizes > 0, sizes, 1), n_iter)
+        return Solved(x, _norms(unwhiten(residual)) / np.where(sizes > 0, sizes, 1), n_iter)
 
     @cached_property
     def _precondition(self) -> Cholesky | Margins | Woodbury:

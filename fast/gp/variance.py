@@ -10,11 +10,13 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from convexmtl.core.arrays import Floats, Ints, Reals
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.errors import ConvergenceWarning, TooLargeError
+from convexmtl.core.gp import Points
 from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.covariance import independent_terms
-from convexmtl.fast.gp.explicit import MAX_FACTORED, Cholesky, covariances
+from convexmtl.fast.gp.operator.entries import Entries
+from convexmtl.fast.gp.operator.explicit import covariances
+from convexmtl.fast.gp.preconditioners.cholesky import MAX_FACTORED, Cholesky
 from convexmtl.fast.gp.system import System
 from convexmtl.fast.linalg.threads import MAX_THREADS, each
 
@@ -30,20 +32,21 @@ class ExactVariance:
     def __init__(self, system: System) -> None:
         self._system = system
 
-    def __call__(self, rows: Ints, cols: Ints) -> Floats:
-        system, width = self._system, self._system.entries.shape[1]
-        distinct, position = np.unique(rows * width + cols, return_inverse=True)
-        rows, cols = np.divmod(distinct, width)
-        variance = kernels.prior_variance(system.terms, rows, cols)
-        for block, k in covariances(system.entries, system.terms, system.noise, rows, cols):
+    def __call__(self, points: Points) -> Floats:
+        system, position = self._system, None
+        if points[0].ndim == 1:
+            wanted = Entries(points, system.entries.shape)
+            points, position = wanted.cells.levels, wanted.cell_of
+        variance = kernels.prior_variance(system.terms, points)
+        for block, k in covariances(system.entries, system.terms, system.noise, points):
             variance[block] -= system.noise * self._explained(k)
-        return np.maximum(variance, 0)[position]
+        return np.maximum(variance if position is None else variance[position], 0)
 
     def _explained(self, k: Floats) -> Floats:
         if k.shape[1] <= MAX_FACTORED:
             half = solve_triangular(self._root, k.T, lower=True, check_finite=False)
             return np.asarray(np.einsum("ij,ij->j", half, half))
-        x = _solve(self._system, k, 1e-8)
+        x = checked_solve(self._system, k, 1e-8)
         # Stationary in x, so the solver's error enters squared.
         images = np.vstack([self._system.exact.system_times(row[None]) for row in x])
         return np.asarray(np.vecdot(x, 2 * k - images))
@@ -54,7 +57,7 @@ class ExactVariance:
 
 
 class SampledVariance:
-    """The mean square of f − E[f | y], over draws of (f, y) from the prior with fixed seeds.
+    """Matheron's rule: the mean square of f − E[f | y], over draws of (f, y) from the prior with fixed seeds.
 
     Each variance is the true one times χ²(samples) / samples, so it is unbiased with relative standard
     deviation √(2 / samples); it is then capped at the prior. The solves are made on first use and kept;
@@ -67,24 +70,20 @@ class SampledVariance:
         self._system, self._samples, self._rough = system, samples, rough
         self.error = math.sqrt(2 / samples)
 
-    def __call__(self, rows: Ints, cols: Ints) -> Floats:
+    def __call__(self, points: Points) -> Floats:
         system, solutions = self._system, self._solutions
 
         def sum_of_squares(seeds: range) -> Floats:
-            total = np.zeros(len(rows))
+            total = np.zeros(len(points[0]))
             for seed in seeds:
                 f = system.covariance.draw(np.random.default_rng(seed))
                 mean = system.covariance.surfaces(solutions[seed, None])
-                total += (f.at(rows, cols) - mean.at(rows, cols))[0] ** 2
+                total += (f.at(points) - mean.at(points))[0] ** 2
             return total
 
         squares = sum(each(sum_of_squares, self._groups(MAX_THREADS)))
-        variance = system.noise * squares / self._samples
-        if independent := independent_terms(system.terms):
-            variance += (system.entries.find(rows, cols) < 0) * kernels.prior_variance(
-                independent, rows, cols
-            )
-        return np.minimum(variance, kernels.prior_variance(system.terms, rows, cols))
+        variance = system.noise * squares / self._samples + system.covariance.undrawn(points)
+        return np.minimum(variance, kernels.prior_variance(system.terms, points))
 
     @cached_property
     def _solutions(self) -> Reals:
@@ -100,7 +99,7 @@ class SampledVariance:
             draws = [system.covariance.draw_observed(np.random.default_rng(seed)) for seed in seeds]
             y = np.array(draws, dtype=np.float64)
             tol = _RESIDUAL / float(np.sqrt(np.mean(y**2)))
-            solutions[seeds] = system.estimate(y, _RESIDUAL) if self._rough else _solve(system, y, tol)
+            solutions[seeds] = system.estimate(y, _RESIDUAL) if self._rough else checked_solve(system, y, tol)
 
         each(solve, self._groups(math.ceil(self._samples / system.batch_size)))
         return solutions
@@ -109,11 +108,9 @@ class SampledVariance:
         return [range(first, self._samples, count) for first in range(min(count, self._samples))]
 
 
-def _solve(system: System, rhs: Floats, tol: float) -> Floats:
+def checked_solve(system: System, rhs: Floats, tol: float) -> Floats:
     solved = system.solve(rhs, tol)
     if solved.residuals.max() > tol:
-        message = (
-            f"variances are inexact: CG reached a residual of {solved.residuals.max():.2g}, not {tol:.2g}"
-        )
+        message = f"variances or samples are inexact: CG reached a residual of {solved.residuals.max():.2g}, not {tol:.2g}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solved.x

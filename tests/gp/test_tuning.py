@@ -136,7 +136,7 @@ def test_splits_keep_the_repeats_of_a_cell_together():
     data = low_rank((20, 20), 100, rank=1, noise=1).take(np.tile(np.arange(100), 2))
     for split in data.splits(0.1, 3, np.random.default_rng(0)):
         assert len(split.test) == 20
-        assert not np.isin(split.test.entries.flat, split.train.entries.flat).any()
+        assert not np.isin(split.test.y, split.train.y).any()
 
 
 @pytest.mark.parametrize("kernel", ["auto", "self_measuring"])

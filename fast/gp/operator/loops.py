@@ -28,6 +28,13 @@ def padded(matrix: Reals) -> Reals:
     return out
 
 
+def frozen(array: Reals) -> Reals:
+    """A read-only view in C order, so that a loop is compiled for one kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 @compiled
 def scatter(
     first: int, last: int, starts: Ints, order: Ints, others: Ints, values: Reals, right: Reals, out: Reals
@@ -98,12 +105,39 @@ def gather(
 
 
 @compiled
-def gather_each(levels: Ints, others: Ints, left: Reals, right: Reals, out: Reals) -> None:
-    """out[b, e] += left[b, levels[e]] · right[others[e]]. Each entry is summed in the same order."""
-    zero = np.zeros(1, left.dtype)[0]
+def gather_each(levels: Ints, others: Ints, left: Reals, right: Reals) -> Reals:
+    """out[b, e] = left[b, levels[e]] · right[others[e]]. Each entry is summed in the same order."""
+    out = np.zeros((len(left), len(levels)), left.dtype)
     for b in range(len(out)):
         for e in range(len(levels)):
-            row, other, total = left[b, levels[e]], right[others[e]], zero
+            row, other, total = left[b, levels[e]], right[others[e]], out[b, e]
             for j in range(len(row)):
                 total += row[j] * other[j]
-            out[b, e] += total
+            out[b, e] = total
+    return out
+
+
+@compiled
+def contract(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
+    """out[b, parents[k]] += factor[levels[k]] ⊗ values[b, k]."""
+    width = values.shape[2]
+    for b in range(len(values)):
+        for k in range(len(parents)):
+            row, given = factor[levels[k]], values[b, k]
+            for a in range(len(row)):
+                scale, total = row[a], out[b, parents[k], a * width : (a + 1) * width]
+                for j in range(width):
+                    total[j] += scale * given[j]
+
+
+@compiled
+def expand(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
+    """out[b, k] += Σ_a factor[levels[k], a] × block a of values[b, parents[k]]."""
+    width = out.shape[2]
+    for b in range(len(values)):
+        for k in range(len(parents)):
+            row, total = factor[levels[k]], out[b, k]
+            for a in range(len(row)):
+                scale, given = row[a], values[b, parents[k], a * width : (a + 1) * width]
+                for j in range(width):
+                    total[j] += scale * given[j]

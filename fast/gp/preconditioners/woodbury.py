@@ -8,7 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 from convexmtl.core.arrays import Reals
 from convexmtl.core.kernels import Term
 from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.subspace import Subspace, precision
+from convexmtl.fast.gp.preconditioners.subspace import Subspace, precision
 
 
 class Woodbury:
@@ -24,7 +24,7 @@ class Woodbury:
     def __init__(self, space: Subspace, terms: Sequence[Term], noise: float, *, double: bool) -> None:
         core, local = space.core(terms, noise), space.local_cores(terms, noise)
         own_gram = space.local_gram[:, :, : space.n_local]
-        largest = max(core.diagonal().max() * len(space.entries), (local * own_gram).max(initial=0.0))
+        largest = max(core.diagonal().max() * space.repeats.sum(), (local * own_gram).max(initial=0.0))
         self.dtype = np.dtype(np.float64) if double else precision(largest)
         shrink = rounding_allowance(largest, self.dtype)
         local /= shrink
@@ -53,8 +53,8 @@ class Woodbury:
 
     def _explained(self, values: Reals) -> Reals:
         """What the two families of directions take from each cell."""
-        space, cells = self._space, self._space.entries.distinct
-        sums = cells.times(values, self._right, space.axis)  # Vᵀ v, level by level
+        space = self._space
+        sums = space.unfolding.times(values, self._right)  # Vᵀ v, level by level
         local_sums = sums[:, :, : space.n_local, None]
         own = (self._blocks @ local_sums).swapaxes(2, 3)
         cores = self._left.T @ (sums - (own @ self._overlaps)[:, :, 0])
@@ -65,7 +65,7 @@ class Woodbury:
         local_sums -= self._overlaps @ left[..., None]
         left[:, :, : space.n_local] += (self._blocks @ local_sums)[..., 0]
         out = np.zeros_like(values)
-        cells.add_product(left, self._right, space.axis, out)
+        space.unfolding.add_product(left, self._right, out)
         return out
 
 

@@ -1,4 +1,4 @@
-"""The preconditioner for dense kernels with one dominant factor each, such as wide RBF kernels.
+"""The preconditioner for two dense kernels with one dominant factor each, such as wide RBF kernels.
 
 If u and v lead A and B, nearly all large eigenvalues of A ⊗ B belong to A ⊗ vvᵀ or uuᵀ ⊗ B: a function of
 the row times v, or u times a function of the column. There are rows + columns of those directions, too many
@@ -15,9 +15,9 @@ from scipy.sparse import csr_array
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
 from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.entries import Entries
-from convexmtl.fast.gp.subspace import leading_factors, precision
-from convexmtl.fast.gp.woodbury import rounding_allowance
+from convexmtl.fast.gp.operator.entries import Entries
+from convexmtl.fast.gp.preconditioners.subspace import leading_factors, level_shares, precision
+from convexmtl.fast.gp.preconditioners.woodbury import rounding_allowance
 
 _DOMINANT = 0.15  # the second eigenvalue over the first, at most
 _MIN_OBSERVATIONS = 2_000  # with fewer, any preconditioner is quick
@@ -30,18 +30,23 @@ class Margins:
     """
 
     def __init__(
-        self, entries: Entries, term: tuple[Floats, Floats], leading: list[Floats], noise: float
+        self,
+        entries: Entries,
+        term: tuple[Floats, Floats],
+        shares: list[Floats],
+        leading: list[Floats],
+        noise: float,
     ) -> None:
         tops = [
             float((share * factor) @ kernel @ (share * factor))
-            for kernel, factor, share in zip(term, leading, entries.shares, strict=True)
+            for kernel, factor, share in zip(term, leading, shares, strict=True)
         ]
         largest = len(entries) * tops[0] * tops[1] / noise
         self.dtype = precision(largest)
         allowance = rounding_allowance(largest, self.dtype)
         self._z, self._roots = [], []
         for axis, levels in enumerate(entries.levels):
-            values = leading[1 - axis][entries.levels[1 - axis]]
+            values = entries.whiten(leading[1 - axis][entries.levels[1 - axis]])
             norms = np.sqrt(np.bincount(levels, values**2, entries.shape[axis]))
             unit = (values / np.where(norms > 0, norms, 1)[levels]).astype(self.dtype)
             self._z.append(
@@ -71,20 +76,22 @@ class Margins:
     @classmethod
     def for_terms(cls, entries: Entries, terms: Sequence[Term], noise: float) -> "Margins | None":
         """The preconditioner, if it suits the kernels and costs less than some 30 products to build."""
-        (a, b), *others = terms
-        if others or not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        if len(terms) > 1 or len(entries.shape) != 2 or len(entries) < _MIN_OBSERVATIONS:
             return None
-        if len(entries) < _MIN_OBSERVATIONS or sum(entries.shape) ** 2 > 60 * entries.cost:
+        a, b = terms[0]
+        if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
             return None
-        leading = []
+        if sum(entries.shape) ** 2 > 60 * entries.cells.unfolding((0,), (1,)).cost:
+            return None
+        leading, shares = [], level_shares(entries.cells, entries.totals())
         for axis, kernel in enumerate((a, b)):
-            factors = leading_factors(entries.shares, terms, axis, 2)
-            values = next(kernels.project([kernel], entries.shares[axis][:, None] * factors)).diagonal()
+            factors = leading_factors(shares, terms, axis, 2)
+            values = next(kernels.project([kernel], shares[axis][:, None] * factors)).diagonal()
             if values[-1] >= _DOMINANT * values[0]:
                 return None
             leading.append(factors[:, 0])
         try:
-            return cls(entries, (a, b), leading, noise)
+            return cls(entries, (a, b), shares, leading, noise)
         except np.linalg.LinAlgError:  # the kernels' own rounding error exceeds the noise
             return None
 

@@ -1,0 +1,1 @@
+"""The covariance as a matrix-free operator on the observed entries."""

@@ -1,0 +1,1 @@
+"""Approximate inverses of I + K / noise."""
