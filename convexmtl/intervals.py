@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from convexmtl.core.arrays import Floats, as_floats, as_positive
 
 _SCORES = np.linspace(-4, 4, 41)  # the normal scores at which quantiles are kept
-_TRUST = 4  # residuals that the model's own deviation is worth: a scale from so few errs by a third
+_TRUST = 2  # residuals that the model's own deviation is worth: a scale from so few errs by half
 _TAIL = 2  # residuals beyond a quantile at which their evidence counts as much as Student's t
 _LEAST_SCALE = 1e-6  # exact fits still get a positive deviation
 
@@ -46,7 +46,7 @@ class Calibration:
         p = ndtr(_SCORES)
         observed = np.interp(p, (n * (w.cumsum() - w / 2) + 0.5) / (n + 1), z)
         beyond = n * np.minimum(p, 1 - p)
-        belief = beyond / (beyond + _TAIL)
+        belief = beyond**2 / (beyond**2 + _TAIL**2)  # squared, so that a sharp edge is soon believed
         grid = belief * observed + (1 - belief) * scale * stdtrit(n + _TRUST, p)
         middle = len(grid) // 2  # a blend can turn back where the residuals run out
         grid[middle:] = np.maximum.accumulate(grid[middle:])

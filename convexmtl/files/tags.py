@@ -48,6 +48,7 @@ RECORDS = {
     # Gaussian processes
     "low-rank kernel": "core.kernels:LowRank",
     "diagonal kernel": "core.kernels:Diagonal",
+    "calibration": "intervals:Calibration",
     # Columns
     "levels": "columns.labels:Levels",
     "side table": "columns.sides:SideTable",

@@ -111,6 +111,7 @@ class SampledVariance:
 def checked_solve(system: System, rhs: Floats, tol: float) -> Floats:
     solved = system.solve(rhs, tol)
     if solved.residuals.max() > tol:
-        message = f"variances or samples are inexact: CG reached a residual of {solved.residuals.max():.2g}, not {tol:.2g}"
+        reached = solved.residuals.max()
+        message = f"variances or samples are inexact: CG reached a residual of {reached:.2g}, not {tol:.2g}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solved.x
