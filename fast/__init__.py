@@ -7,7 +7,7 @@
 from convexmtl.core.covariance import Block as Block
 from convexmtl.fast.api import path, solve
 from convexmtl.fast.driver import Limits as Limits
-from convexmtl.fast.effects.model import MixedFit as MixedFit
+from convexmtl.fast.effects.fit import MixedFit as MixedFit
 from convexmtl.fast.effects.model import MixedModel as MixedModel
 from convexmtl.fast.gp.solve import solve_gp
 from convexmtl.fast.linalg.threads import alone as alone

@@ -26,6 +26,7 @@ _DAMPING = (
     1e-14  # of ZᵀZ's diagonal: a little above its rounding, so that S stays definite where a ridge is lost
 )
 _ALIASED = 1e-12  # an unpenalised column is dropped if the others leave this share of its squared length
+_ROUNDING, _TINY = np.finfo(float).eps ** 2, np.finfo(float).tiny ** 0.5
 MAX_CG_STEPS = 500  # tens are usual
 
 _NO_BLOCKS = Blocks(np.zeros(0), np.zeros(1, np.int64), np.zeros(1, np.int64))
@@ -79,11 +80,11 @@ class Equations:
         return np.concatenate([self.gram.diagonal(), *(part.factor.squares() for part in self.parts)])
 
     def project(self, v: Floats) -> list[tuple[Floats, Floats]]:
-        border = self.design.border_transposed_times(self.root * v)
+        border = self.design.border_transposed_times(_scaled(self.root, v))
         return [part.project(v, border) for part in self.parts]
 
     def times(self, coefficients: Floats) -> Floats:
-        return self.root * self.design.times(coefficients)
+        return _scaled(self.root, self.design.times(coefficients))
 
 
 class Factor:
@@ -110,10 +111,10 @@ class Factor:
         white = self.inverse.times(inside)
         if centre is not None:
             white -= self.white.times(centre[self.span])
-            outside = outside + (self.ridges * centre[: len(outside)].T).T
+            outside = outside + _scaled(self.ridges, centre[: len(outside)])
         border = self.root.T @ (self.root @ (outside + self.coupling.T @ white))
         white -= self.coupling @ border
-        return border, (self.ratios * self.white.transposed_times(white).T).T, white
+        return border, _scaled(self.ratios, self.white.transposed_times(white)), white
 
 
 class Factorisation:
@@ -142,23 +143,21 @@ class Factorisation:
         """u, the residual v − Zu, and whether the objective's excess is below `tol` times the objective.
 
         Conjugate gradients for least squares, which also stop once the excess has fallen by `reduction`. For one
-        family they are iterative refinement.
+        family they are iterative refinement. v may be a matrix of targets.
         """
-        u = guess * (self.ratios > 0)
+        u = _scaled(1.0 * (self.ratios > 0), guess)
         residual = v - self.equations.times(u)
-        direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), 1.0, None
-        rounding = np.finfo(float).eps ** 2 * (v @ v)
+        direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), np.inf, None
         for _ in range(MAX_CG_STEPS):
-            step, pull = self.step(residual, u), self.ridges * u
+            step, pull = self.step(residual, u), _scaled(self.ridges, u)
             moved = self.equations.times(step)
-            excess = residual @ moved - pull @ step
-            goal = reduction * excess + rounding if goal is None else goal
+            excess = (_dot(residual, moved) - _dot(pull, step)).clip(_TINY)
+            goal = reduction * excess + _ROUNDING * _dot(v, v) + _TINY if goal is None else goal
             direction, image = step + excess / previous * direction, moved + excess / previous * image
-            curvature = image @ image + direction @ (self.ridges * direction)
-            if excess > 0 and curvature > 0:
-                length = (residual @ image - pull @ direction) / curvature
-                u, residual, previous = u + length * direction, residual - length * image, excess
-            if excess <= goal + tol * (residual @ residual + pull @ u):
+            curvature = _dot(image, image) + _dot(direction, _scaled(self.ridges, direction))
+            length = (_dot(residual, image) - _dot(pull, direction)) / (curvature + _TINY)
+            u, residual, previous = u + length * direction, residual - length * image, excess
+            if (excess <= goal + tol * (_dot(residual, residual) + _dot(pull, u))).all():
                 return u, residual, True
         return u, residual, False
 
@@ -175,6 +174,15 @@ def inverse_root(gram: Floats, ridges: Floats, scales: Floats) -> tuple[Floats, 
             log_det = 2 * float(np.log(upper.diagonal()).sum())
             return lapack.dtrtri(upper, overwrite_c=True)[0].T, log_det
     raise ValueError("the effects' cross-products overflow: rescale the features or the weights")
+
+
+def _scaled(factors: Floats, rows: Floats) -> Floats:
+    return factors * rows if rows.ndim == 1 else factors[:, None] * rows
+
+
+def _dot(a: Floats, b: Floats) -> Floats:
+    """Column by column."""
+    return np.asarray(a @ b if a.ndim == 1 else np.einsum("ij,ij->j", a, b))
 
 
 def _independent(gram: Floats) -> Floats:

@@ -11,6 +11,7 @@ given the border, which holds exactly for a balanced crossing, and nearly for a 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -67,6 +68,32 @@ class Point:
         beyond = self.target.total - inside @ inside - border @ (outside + left)
         self.misfit = float(beyond + white @ white + factor.ridges @ border**2)
 
+    def residual(self) -> Floats:
+        """Py, on the weighted rows."""
+        return (
+            self.target.v - self.equations.times(self.coefficients)
+            if self._residual is None
+            else self._residual
+        )
+
+    def log_likelihood(self, noise: float, residual_count: float) -> float:
+        return -float(self.log_det + residual_count * np.log(2 * np.pi * noise) + self.misfit / noise) / 2
+
+    def gains(self, noise: float) -> Floats:
+        """About what each block adds to ℓ at its best θ, against θ = 0, with the others held.
+
+        It is exact if Z_bᵀPZ_b has k eigenvalues λ and no others; then k λ is its trace, and λ ‖s_b‖² its information.
+        """
+        terms = self.derivatives
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = terms.information.diagonal() / terms.squares
+            ratio = terms.squares / terms.traces / noise
+            ratio = np.maximum(
+                ratio / (1 - self.ratios * value).clip(1e-12), 1.0
+            )  # ρ as it would be at θ = 0
+            return np.nan_to_num(terms.traces / value * (ratio - 1 - np.log(ratio)) / 2).clip(0)
+
+    @cached_property
     def derivatives(self) -> Derivatives:
         system, design = self.system, self.equations.design
         if self._residual is not None:

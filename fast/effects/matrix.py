@@ -48,11 +48,15 @@ class Design:
         """Of a block's coefficients: (levels with rows, columns)."""
         return self.firsts[block][:, None] + np.arange(self.structure.blocks[block].width)
 
-    def times(self, coefficients: Floats) -> Floats:
+    def border_times(self, coefficients: Floats) -> Floats:
         n_dense = self.dense.shape[1]
         z = self.dense @ coefficients[:n_dense]
         if self.sparse is not None:
             z += self.sparse @ coefficients[n_dense : self.n_border]
+        return z
+
+    def times(self, coefficients: Floats) -> Floats:
+        z = self.border_times(coefficients)
         for family in self.families:
             z[family.order] += family.matrix.times(coefficients[family.span])
         return z

@@ -2,85 +2,30 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats, as_floats
-from convexmtl.core.covariance import Block, Covariance
+from convexmtl.core.covariance import Block
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.fast.effects import posterior
 from convexmtl.fast.effects.equations import MAX_CG_STEPS, Equations
+from convexmtl.fast.effects.fit import MixedFit
 from convexmtl.fast.effects.likelihood import Point, Target
 from convexmtl.fast.effects.matrix import Design
 from convexmtl.fast.effects.ordering import Structure
-from convexmtl.fast.effects.reml import MOST_RATIO, Ascent, Criterion, maximise
+from convexmtl.fast.effects.reml import Ascent, Criterion
+from convexmtl.fast.effects.working_set import WorkingSet
 from convexmtl.fast.linalg.threads import cores
 
 MAX_STEPS = 200  # of REML; about ten are usual
+_LITTLE_WORK = 3e6  # multiplications in a factorisation, below which a working set saves nothing
 _FAINT = (
     1e-6  # of the mean weight: a lighter row counts as part of an observation, so that 0 is no special case
 )
 _SOLVED = 1e-12  # the relative excess of the misfit at which `solve` stops, where it iterates
-
-
-@dataclass(frozen=True, eq=False)
-class MixedFit:
-    variances: Floats
-    noise: float
-    log_evidence: float  # the restricted log likelihood, without the prior on the variances
-    converged: bool
-    n_steps: int
-    _point: Point = field(repr=False)
-    _criterion: Criterion = field(repr=False)
-
-    @property
-    def unpenalised(self) -> Floats:
-        return self._point.coefficients[: self._design.n_flat]
-
-    @cached_property
-    def coefficients(self) -> list[Floats]:
-        """For each block, (levels, columns)."""
-        design = self._design
-        blocks = [np.zeros((block.n_levels, block.width)) for block in design.structure.blocks]
-        for b in design.chosen:
-            blocks[b][design.structure.groupings[b].seen] = self._point.coefficients[design.positions(b)]
-        return blocks
-
-    @cached_property
-    def fitted(self) -> Floats:
-        return self._design.times(self._point.coefficients)
-
-    @cached_property
-    def freedom(self) -> Floats:
-        """Each block's effective degrees of freedom."""
-        freedom = np.zeros(len(self.variances))
-        freedom[self._design.chosen] = self._point.ratios * self._point.derivatives().traces.clip(0)
-        return freedom
-
-    @cached_property
-    def gains(self) -> Floats:
-        """About what each block adds to the log evidence; 0 for those left out."""
-        gains = np.zeros(len(self.variances))
-        gains[self._design.chosen] = self._criterion.gains(self._point, self._point.derivatives())
-        return gains * (self.variances > 0)
-
-    @cached_property
-    def covariance(self) -> Covariance:
-        return posterior.covariance(self._point.system, self.variances, self.noise)
-
-    @cached_property
-    def leverages(self) -> Floats:
-        """h, such that leaving row i out turns its residual into (y_i − fitted_i) / (1 − h_i)."""
-        design = self._design
-        variance = self.covariance.variance(design.structure.blocks, design.dense[:, : design.n_flat])
-        return (self._point.equations.root**2 * variance / self.noise).clip(max=1 - 1e-12)
-
-    @property
-    def _design(self) -> Design:
-        return self._point.equations.design
 
 
 class MixedModel:
@@ -102,11 +47,10 @@ class MixedModel:
         """The posterior at given variances: the best linear unbiased predictions."""
         y, weights = self._data(y, weights)
         ratios = self._per_block(variances, "variances") / _positive(noise, "noise")
-        chosen = np.flatnonzero(ratios).tolist()
-        point = Point(self._target(chosen, y, weights), ratios[chosen], _SOLVED)
-        nothing = np.zeros(len(chosen))
+        chosen = np.flatnonzero(ratios)
+        point = Point(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], _SOLVED)
         count = _counts(weights).sum() - point.equations.estimable.sum()
-        return self._fit(point, Criterion(count, noise, nothing, nothing, nothing), weights, True, 0)
+        return self._fit(Ascent(point, 0, 0.0), noise, count, weights, np.full(len(ratios), -np.inf))
 
     @cores()
     def reml(
@@ -134,70 +78,59 @@ class MixedModel:
         """
         y, weights = self._data(y, weights)
         held = self._per_block(np.nan if fixed is None else fixed, "fixed", allow_nan=True)
-        centres, deviations = (
-            np.broadcast_to(each, len(held)).astype(float) for each in prior or (0.0, np.inf)
-        )
+        costs = np.where(np.isnan(held), self._per_block(cost, "cost"), np.nan)
+        centres, deviations = (np.broadcast_to(each, len(held)) for each in prior or (0.0, np.inf))
         if not (deviations > 0).all():
             raise ValueError("the prior's deviations must be positive")
-        free = np.isnan(held)
-        precisions = free / deviations**2
+        precisions = np.isnan(held) / deviations**2
         centres = np.where(precisions > 0, centres, 0.0)
-        costs = np.where(free, self._per_block(cost, "cost"), np.nan)
-        start = start.variances / start.noise if isinstance(start, MixedFit) else start
+
+        refused = np.full(len(held), -np.inf)
+        if isinstance(start, MixedFit):
+            start, refused = start.variances / start.noise, start.refused.copy()
         ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
-        ratios = np.where((ratios == 0) & (precisions > 0), np.exp(centres), ratios)
-        chosen = np.flatnonzero(held != 0).tolist()
-        target = self._target(chosen, y, weights)
+        ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
+        first = tuple(np.flatnonzero(held != 0).tolist())
+        if self._structure.plan(first, self.unpenalised.shape[1]).work > _LITTLE_WORK:
+            first = tuple(np.flatnonzero(ratios).tolist())
+        target_on = lru_cache(1)(partial(self._target, y, weights))
+
         count = (
             _counts(weights).sum() if n_observations is None else _positive(n_observations, "n_observations")
         )
-        count = max(count - target.equations.estimable.sum(), 1.0)
-        criterion = Criterion(count, noise, centres, precisions, costs).on(chosen)
-
-        def climb(noise: float | None) -> Ascent:
-            first = np.where(free, ratios, held / (noise or 1.0))[chosen]
-            limit = MAX_STEPS if max_steps is None else max_steps
-            ascent = maximise(target, replace(criterion, noise=noise), first, tol, limit)
-            ratios[chosen] = ascent.point.ratios
-            return ascent
-
-        if (
-            noise is None and (held > 0).any()
-        ):  # a fixed variance is no multiple of the noise: search for that
-            from scipy.optimize import minimize_scalar
-
-            def loss(log: float) -> float:
-                return -replace(criterion, noise=np.exp(log))(climb(np.exp(log)).point)
-
-            most = np.log(criterion.noise_at(Point(target, np.zeros(len(chosen)), _SOLVED)))
-            noise = float(np.exp(minimize_scalar(loss, bounds=(most - np.log(MOST_RATIO), most + 1)).x))
-        ascent = climb(None if noise is None else _positive(noise, "noise"))
-        if ascent.gain > tol and max_steps is None:
+        count = max(count - target_on(first).equations.estimable.sum(), 1.0)
+        criterion = Criterion(
+            count, None if noise is None else _positive(noise, "noise"), centres, precisions, costs
+        )
+        search = WorkingSet(
+            target_on, first, ratios, refused, tol, MAX_STEPS if max_steps is None else max_steps
+        )
+        if noise is None and (held > 0).any():
+            criterion = replace(criterion, noise=search.best_noise(criterion, held))
+        ascent = search.ascend(criterion, held)
+        if ascent.gain and max_steps is None:
             message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return self._fit(
-            ascent.point, replace(criterion, noise=noise), weights, ascent.gain <= tol, ascent.n_steps
-        )
+        return self._fit(ascent, criterion.noise_at(ascent.point), count, weights, refused)
 
-    def _target(self, chosen: list[int], y: Floats, weights: Floats) -> Target:
+    def _target(self, y: Floats, weights: Floats, chosen: tuple[int, ...]) -> Target:
         design = self._last
-        if design is None or design.chosen != chosen:
+        if design is None or tuple(design.chosen) != chosen:
             plan = self._structure.plan(chosen, self.unpenalised.shape[1])
             design = self._last = Design(self._structure, plan, self.unpenalised)
         return Target(Equations(design, np.sqrt(weights)), y)
 
-    def _fit(
-        self, point: Point, criterion: Criterion, weights: Floats, converged: bool, n_steps: int
-    ) -> MixedFit:
+    def _fit(self, ascent: Ascent, noise: float, count: float, weights: Floats, refused: Floats) -> MixedFit:
+        point, variances = ascent.point, np.zeros(len(self.blocks))
         if not point.solved:
             message = f"conjugate gradients for the effects had not converged after {MAX_CG_STEPS} steps"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        noise, variances = criterion.noise_at(point), np.zeros(len(self.blocks))
         variances[point.equations.design.chosen] = noise * point.ratios
-        evidence = criterion.log_likelihood(point) + _counts(weights) @ np.log(weights + (weights == 0)) / 2
-        return MixedFit(
-            variances, noise, float(evidence), bool(converged and point.solved), n_steps, point, criterion
+        evidence = (
+            point.log_likelihood(noise, count) + _counts(weights) @ np.log(weights + (weights == 0)) / 2
         )
+        converged = point.solved and not ascent.gain
+        return MixedFit(variances, noise, float(evidence), converged, ascent.n_steps, point, refused)
 
     def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
         y = as_floats(y, "y", 1)

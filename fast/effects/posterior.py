@@ -5,14 +5,34 @@ Given the border β, a family's coefficients have covariance Θ − FᵀF with F
 """
 
 import numpy as np
-from scipy.sparse import block_diag, csr_array
+from scipy import linalg, sparse
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.covariance import Covariance
 from convexmtl.fast.effects.equations import Factorisation
 
+_CHUNK = 2**22  # entries of the border made dense at a time
+_LEAST_LEFT = 1e-14  # of 1 − h, which is rounding below this
 _EXACT_ENTRIES = 2**19  # of the loadings (4 MB); past it they keep their leading directions,
 _LEAST_RANK = 8  # but at least this many
+
+
+def leverages(system: Factorisation) -> Floats:
+    """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several families add their h / (1 − h), which are variances with the row left out."""
+    equations, design, odds = system.equations, system.equations.design, 0.0
+    for factor in system.factors:
+        order, basis, own = factor.part.family.order, factor.part.basis, np.zeros(len(equations.root))
+        root = np.ascontiguousarray(factor.root.T)
+        through = factor.coupling @ root
+        fitted = factor.part.inside @ root - factor.inverse.transposed_times(through)  # by the family, of B
+        own[order] = basis.squares() - factor.inverse.compose(basis).squares()
+        step = _CHUNK // len(own) + 1
+        for columns in (slice(start, start + step) for start in range(0, root.shape[1], step)):
+            left = equations.root[:, None] * design.border_times(root[:, columns])
+            left[order] -= basis.transposed_times(np.ascontiguousarray(fitted[:, columns]))
+            own += np.vecdot(left, left)
+        odds += factor.part.sign * own / (1 - own).clip(_LEAST_LEFT)
+    return np.asarray(odds / (1 + odds))
 
 
 def covariance(system: Factorisation, variances: Floats, noise: float) -> Covariance:
@@ -43,14 +63,12 @@ def covariance(system: Factorisation, variances: Floats, noise: float) -> Covari
             if len(root) > rank:
                 axes = np.linalg.eigh(through.T @ through)[1][:, -rank:]
                 root, through = axes.T @ root, through @ axes
-            sparse = factor.white.sparse()
-            sparse.data *= noise**0.5 * factor.ratios[sparse.indices]
-            factors.append(sparse.T)
-            loadings.append(-(sparse.T @ through))
+            known = factor.white.sparse()
+            known.data *= noise**0.5 * factor.ratios[known.indices]
+            factors.append(known.T)
+            loadings.append(-(known.T @ through))
             crosses.append(noise**0.5 * root.T)
-    from scipy.linalg import block_diag as dense_block_diag
-
-    stacked = csr_array(block_diag([*factors, csr_array((1, 1))], "csr"))[local]
+    stacked = sparse.csr_array(sparse.block_diag([*factors, sparse.csr_array((1, 1))], "csr"))[local]
     cross = np.pad(np.hstack([np.zeros((n_border, 0)), *crosses]), ((0, 1), (0, 0)))
     return Covariance(
         variances,
@@ -58,7 +76,7 @@ def covariance(system: Factorisation, variances: Floats, noise: float) -> Covari
         in_border,
         total[np.ix_(border, border)] + np.diag(np.concatenate(priors) * (border < 0)),
         cross[border],
-        dense_block_diag(*loadings, np.zeros((1, 0)))[local],
+        linalg.block_diag(*loadings, np.zeros((1, 0)))[local],
         stacked.data,
         stacked.indices.astype(np.int64),
         stacked.indptr.astype(np.int64),

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.effects.likelihood import Derivatives, Point, Target
+from convexmtl.fast.effects.likelihood import Point, Target
 
 MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise is lost in rounding
 _ABSORBED = 1e-9  # a block that the others leave less than this share of has nothing to estimate
@@ -52,21 +52,18 @@ class Criterion:
         rounding = np.finfo(float).eps ** 2 * point.target.total + np.finfo(float).tiny ** 0.5
         return self.noise or float(point.misfit + 100 * rounding) / self.residual_count
 
-    def log_likelihood(self, point: Point) -> float:
-        noise = self.noise_at(point)
-        return (
-            -float(point.log_det + self.residual_count * np.log(2 * np.pi * noise) + point.misfit / noise) / 2
-        )
-
     def __call__(self, point: Point) -> float:
-        return self.log_likelihood(point) - float(self.precisions @ self._departures(point.ratios) ** 2) / 2
+        prior = float(self.precisions @ self._departures(point.ratios) ** 2) / 2
+        return point.log_likelihood(self.noise_at(point), self.residual_count) - prior
 
-    def quadratic(self, point: Point, terms: Derivatives) -> tuple[Floats, Floats]:
+    def quadratic(self, point: Point, tol: float) -> tuple[Floats, Floats]:
         """g and H."""
-        noise, traces = self.noise_at(point), terms.traces.clip(0)
+        terms, noise = point.derivatives, self.noise_at(point)
+        traces = terms.traces.clip(0)
         squares, information = terms.squares / noise, terms.information / noise
         damping = _DAMPING * np.abs(information.diagonal())
-        if self.noise is None:
+        # Where the blocks can fit every row, ℓ may rise towards σ² = 0 for ever: stop once that gains little.
+        if self.noise is None and abs(point.ratios @ (squares - traces)) > tol:
             information = information - np.outer(squares, squares) / self.residual_count
         scales = np.sqrt(
             np.divide(traces, squares, out=np.zeros(len(traces)), where=squares > 1e-100 * traces)
@@ -77,19 +74,6 @@ class Criterion:
         hessian.flat[:: len(traces) + 1] += damping * scales**2 + least + self.precisions * inverses**2
         return (squares - traces) / 2 - self.precisions * self._departures(point.ratios) * inverses, hessian
 
-    def gains(self, point: Point, terms: Derivatives) -> Floats:
-        """About what each block adds to ℓ at its best θ, against θ = 0, with the others held.
-
-        It is exact if Z_bᵀPZ_b has k eigenvalues λ and no others; then k λ is its trace, and λ ‖s_b‖² its information.
-        """
-        with np.errstate(divide="ignore", invalid="ignore"):
-            value = terms.information.diagonal() / terms.squares
-            ratio = terms.squares / terms.traces / self.noise_at(point)
-            ratio = np.maximum(
-                ratio / (1 - point.ratios * value).clip(1e-12), 1.0
-            )  # ρ as it would be at θ = 0
-            return np.nan_to_num(terms.traces / value * (ratio - 1 - np.log(ratio)) / 2).clip(0)
-
     def _departures(self, ratios: Floats) -> Floats:
         return np.log(np.where(self.precisions > 0, ratios, 1.0)) - self.centres
 
@@ -97,9 +81,8 @@ class Criterion:
 @dataclass(frozen=True)
 class Ascent:
     point: Point
-    terms: Derivatives
     n_steps: int
-    gain: float  # what one more step is expected to add to ℓ
+    gain: float  # what one more step is expected to add to ℓ; 0 once that is within the tolerance
 
 
 def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, max_steps: int) -> Ascent:
@@ -112,9 +95,9 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
     accuracy = tol / criterion.residual_count / 100  # the misfit's error, times ν, is the error of ℓ
     point, n_steps, drops = Point(target, ratios, accuracy), 0, np.zeros(len(ratios))
     while True:
-        terms, ratios = point.derivatives(), point.ratios
-        gradient, hessian = criterion.quadratic(point, terms)
-        surplus = criterion.gains(point, terms) - criterion.costs
+        terms, ratios = point.derivatives, point.ratios
+        gradient, hessian = criterion.quadratic(point, tol)
+        surplus = point.gains(criterion.noise_at(point)) - criterion.costs
         enters = (surplus > 0) & (terms.traces > _ABSORBED * totals) & (drops < _ENTRIES)
         moves = ~np.isnan(surplus) & ((ratios < ceilings) | (gradient < 0))
         free = np.where(ratios > 0, moves, enters) & (hessian.diagonal() > 0)
@@ -126,7 +109,7 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
         reach = _REACH / np.max(goal / (ratios + ceilings / MOST_RATIO + 1e-300), initial=_REACH)
         gain *= reach * (2 - reach)
         if n_steps >= max_steps:
-            return Ascent(point, terms, n_steps, gain)
+            return Ascent(point, n_steps, gain * (gain > tol))
         value, n_steps, previous = criterion(point), n_steps + 1, point
         for cut in _CUTS if gain > tol else ():
             moved = np.minimum((1 - cut * reach) * ratios + cut * reach * goal, np.maximum(ceilings, ratios))
@@ -138,7 +121,7 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
         if point is previous:
             dropped = _weakest(np.where((ratios > 0) & (criterion.precisions == 0), surplus, 0.0), hessian)
             if not dropped.any():
-                return Ascent(point, terms, n_steps - 1, 0.0)
+                return Ascent(point, n_steps - 1, 0.0)
             point, drops = Point(target, ratios * ~dropped, accuracy, point.coefficients), drops + dropped
 
 

@@ -32,6 +32,14 @@ class Blocks:
         kernel = _transposed_times if v.ndim == 1 else _transposed_times_matrix
         return kernel(self.values, self.rows, self.columns, v)
 
+    def compose(self, right: "Blocks") -> "Blocks":
+        """The product with another block-diagonal matrix."""
+        return Blocks(
+            _compose(self.values, self.rows, self.columns, right.values, right.columns),
+            self.rows,
+            right.columns,
+        )
+
     def grouped_times(self, v: Floats, groups: Ints, n_groups: int) -> Floats:
         """Column g is the product with those entries of v that are in group g."""
         return _grouped_times(self.values, self.rows, self.columns, v, groups, n_groups)
@@ -54,8 +62,9 @@ class Blocks:
 
     def cholesky(self, variances: Floats) -> tuple["Blocks", "Blocks", float]:
         """L⁻¹, L⁻¹A and log det LLᵀ, where LLᵀ = I + A diag(variances) Aᵀ."""
-        inverse, white, log_det = _cholesky(self.values, self.rows, self.columns, variances)
-        return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns), log_det
+        values, log_det = _cholesky(self.values, self.rows, self.columns, variances)
+        inverse = Blocks(values, self.rows, self.rows)
+        return inverse, inverse.compose(self), log_det
 
     def _row_widths(self) -> Ints:
         return np.diff(self.columns).repeat(np.diff(self.rows))
@@ -143,6 +152,20 @@ def _transposed_times_matrix(values: Floats, rows: Ints, columns: Ints, v: Float
 
 
 @compiled
+def _compose(values: Floats, rows: Ints, inner: Ints, right: Floats, columns: Ints) -> Floats:
+    size = at = right_at = out_at = 0
+    for t in range(len(rows) - 1):
+        size += (rows[t + 1] - rows[t]) * (columns[t + 1] - columns[t])
+    out = np.zeros(size)
+    for t in range(len(rows) - 1):
+        m, k, d = rows[t + 1] - rows[t], inner[t + 1] - inner[t], columns[t + 1] - columns[t]
+        a, b = values[at : at + m * k].reshape(m, k), right[right_at : right_at + k * d].reshape(k, d)
+        _multiply(a, b, out[out_at : out_at + m * d].reshape(m, d))
+        at, right_at, out_at = at + m * k, right_at + k * d, out_at + m * d
+    return out
+
+
+@compiled
 def _multiply(left: Floats, right: Floats, out: Floats) -> None:
     """Into an `out` of zeros."""
     if left.size * right.shape[1] > _BLAS_WORK and left.size > 1:
@@ -195,12 +218,12 @@ def _projected_squares(values: Floats, rows: Ints, columns: Ints, left: Floats) 
 
 
 @compiled
-def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> tuple[Floats, Floats, float]:
+def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> tuple[Floats, float]:
     size = most = 0
     for t in range(len(rows) - 1):
         size += (rows[t + 1] - rows[t]) ** 2
         most = max(most, rows[t + 1] - rows[t])
-    inverse, white, lower, log_det = np.zeros(size), np.zeros(len(values)), np.empty((most, most)), 0.0
+    inverse, lower, log_det = np.zeros(size), np.empty((most, most)), 0.0
     at = square_at = 0
     for t in range(len(rows) - 1):
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
@@ -224,10 +247,9 @@ def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> t
                     scale = 1 / np.sqrt(pivot)
                     for k in range(i + 1):
                         b[i, k] *= scale
-        _multiply(b, a, white[at : at + m * d].reshape(m, d))
         at += m * d
         square_at += m * m
-    return inverse, white, log_det
+    return inverse, log_det
 
 
 @compiled

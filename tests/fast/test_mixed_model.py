@@ -112,4 +112,4 @@ def test_no_optimiser_improves_on_reml(seed, held):
         assert found[at] == pytest.approx(value)
     assert fit.converged
     assert fit.log_evidence == pytest.approx(dense.log_evidence(fit.variances, fit.noise), abs=1e-3)
-    assert loss(found) < minimize(loss, found, bounds=bounds, options={"maxiter": 15}).fun + 5e-2
+    assert loss(found) < minimize(loss, found, bounds=bounds, options={"maxiter": 15}).fun + 5e-3

@@ -1,0 +1,78 @@
+"""REML over many blocks, most of them useless, by a working set.
+
+    repeat:  maximise ℓ over the working set
+             keep its blocks of positive variance, and add the best of the others that pass a score test
+    until none passes
+
+Only the rounds touch the rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.effects.likelihood import Point, Target
+from convexmtl.fast.effects.reml import MOST_RATIO, Ascent, Criterion, maximise
+from convexmtl.fast.effects.screening import margins
+
+_ADMITTED = (
+    6  # blocks a round, or as many as are kept: while a strong one is missing, its neighbours all pass
+)
+_RETRIAL = 0.5  # deviations by which a refused block's score must rise before it is tried again
+_MOST_TRIALS = 3
+
+
+@dataclass
+class WorkingSet:
+    """The state of the search. The arrays have an entry for every block, and are updated in place."""
+
+    target_on: Callable[[tuple[int, ...]], Target]
+    chosen: tuple[int, ...]
+    ratios: Floats
+    refused: Floats  # the margin at which each block was last tried in vain, or −∞
+    tol: float
+    max_steps: int
+
+    def ascend(self, criterion: Criterion, fixed: Floats) -> Ascent:
+        """`fixed` has NaN for the variances to estimate."""
+        ratios, n_steps, trials = self.ratios, 0, np.zeros(len(fixed))
+        ratios[fixed > 0] = fixed[fixed > 0] / (criterion.noise or 1.0)
+        while True:
+            chosen, target = list(self.chosen), self.target_on(self.chosen)
+            ascent = maximise(
+                target, criterion.on(chosen), ratios[chosen], self.tol, self.max_steps - n_steps
+            )
+            ratios[chosen], n_steps = ascent.point.ratios, n_steps + ascent.n_steps
+            trials[chosen] += 1
+            self.refused[ratios > 0] = -np.inf
+            outside = np.flatnonzero(np.isnan(fixed) & (trials < _MOST_TRIALS) & (ratios == 0))
+            entering = [] if ascent.gain else self._entering(ascent.point, criterion, outside)
+            following = tuple(sorted(np.flatnonzero(ratios).tolist() + entering))
+            # Where the likelihood is approximate, it may be exact without the useless blocks.
+            if ascent.gain or following == self.chosen or (target.equations.direct and not entering):
+                return replace(ascent, n_steps=n_steps)
+            self.chosen = following
+
+    def best_noise(self, criterion: Criterion, fixed: Floats) -> float:
+        """σ² cannot be profiled out beside a fixed variance, so Brent's method searches for it."""
+        from scipy.optimize import minimize_scalar  # rarely needed, and slow to import
+
+        def loss(log: float) -> float:
+            given = replace(criterion, noise=np.exp(log))
+            point = self.ascend(given, fixed).point
+            return -given.on(point.equations.design.chosen)(point)
+
+        most = np.log(criterion.noise_at(Point(self.target_on(()), np.zeros(0), 0.0)))
+        return float(np.exp(minimize_scalar(loss, bounds=(most - np.log(MOST_RATIO), most + 1)).x))
+
+    def _entering(self, point: Point, criterion: Criterion, outside: Ints) -> list[int]:
+        tried = np.isin(outside, self.chosen)
+        if tried.all():
+            return []
+        margin = margins(point, criterion.noise_at(point), outside.tolist(), criterion.costs[outside])
+        self.refused[outside[tried]] = margin[tried]
+        n_passed = np.count_nonzero(passed := margin > np.maximum(self.refused[outside] + _RETRIAL, 0))
+        best = np.argsort(np.where(passed, -margin, 0.0))
+        return list(outside[best[: min(n_passed, max(_ADMITTED, np.count_nonzero(self.ratios)))]].tolist())
