@@ -57,6 +57,7 @@ RECORDS = {
     "category feature": "columns.features:Category",
     # The multilinear estimators
     "multilinear fit": "multilinear.fitting:Fit",
+    "kronecker term": "multilinear.refinement.kronecker:Kronecker",
     "layout": "multilinear.layout:Layout",
     "units": "multilinear.units:Units",
 }

@@ -1,0 +1,132 @@
+"""The two kinds of low rank, each a Tucker model that can state itself as a term of the covariance.
+
+`Joint` has low rank in every mode at once, as under the overlapped norm. `OneMode` has it in one unfolding, and a sum
+of those is what the latent norms look for.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.refinement.factor import Factor, LinearFactor
+from convexmtl.multilinear.refinement.grid import FEATURES, Grid, in_own_columns
+from convexmtl.multilinear.refinement.kronecker import Kronecker
+from convexmtl.multilinear.refinement.levels import LevelFactor
+from convexmtl.multilinear.refinement.spectrum import Unfolding
+from convexmtl.multilinear.refinement.traits import PriorMean
+from convexmtl.multilinear.refinement.tucker import Tucker
+
+_MOST_COLUMNS = 256
+_GRAM_COST = 1e8  # rows × columns² of a term, which the last solve pays
+
+
+class Joint(Tucker):
+    def __init__(
+        self, unfoldings: Mapping[int, Unfolding], ranks: Mapping[int, int], y: Floats, weights: Floats
+    ) -> None:
+        """Start from the leading directions of y in each mode."""
+        self.grid, self.modes = next(iter(unfoldings.values())).grid, tuple(ranks)
+        factors = [
+            _factor(self.grid, mode, unfoldings[mode].directions(weights * y, rank)[0], weights, centred=True)
+            for mode, rank in ranks.items()
+        ]
+        super().__init__(factors, weights, float(np.average(y**2, weights=weights)))
+
+    @property
+    def mode_ranks(self) -> dict[int, int]:
+        return dict(zip(self.modes, self.ranks, strict=True))
+
+    def offer(self, traits: Mapping[int, Floats]) -> None:
+        """Let these task modes' factors lean on what is known of their levels."""
+        for mode, factor in zip(self.modes, self.factors, strict=True):
+            if mode in traits and isinstance(factor, LevelFactor):
+                factor.offer(traits[mode])
+
+    def term(self, noise: float) -> Kronecker:
+        """The GP whose posterior mean is the variational update of the core.
+
+        A large core has its entries tied into runs, each with one coefficient. That keeps the mean within reach,
+        and moves the core's variance into the doubts.
+        """
+        size = self.core.size
+        width = min(size, _MOST_COLUMNS, math.isqrt(int(_GRAM_COST // len(self.weights))) + 1)
+        runs = np.zeros((size, width))
+        runs[np.arange(size), np.arange(size) * width // size] = self.core.ravel() + (self.core.ravel() == 0)
+        runs /= np.linalg.norm(runs, axis=0)
+        precision = runs.T @ self.ridge(runs.reshape(*self.core.shape, width), noise).reshape(size, width)
+        common = (size - width) * noise / self.weights.sum()
+        return _term(
+            "low rank",
+            self.grid,
+            dict(zip(self.modes, self.factors, strict=True)),
+            (),
+            runs @ _inverse_root(precision),
+            common,
+        )
+
+
+class OneMode(Tucker):
+    def __init__(self, unfolding: Unfolding, rank: int, y: Floats, weights: Floats) -> None:
+        """The second factor has a row for each column of the unfolding."""
+        self.grid, self.mode = grid, mode = unfolding.grid, unfolding.mode
+        left, right = unfolding.directions(weights * y, rank)
+        fibres = unfolding.fibres[grid.cells]
+        rest: Factor
+        if mode == FEATURES or grid.x is None:
+            rest = LevelFactor(fibres, right, weights, None)
+        else:
+            rest = LinearFactor(in_own_columns(grid.x, fibres), right, weights)
+        factors = [_factor(grid, mode, left, weights, centred=False), rest]
+        super().__init__(factors, weights, float(np.average(y**2, weights=weights)))
+
+    @property
+    def mode_ranks(self) -> dict[int, int]:
+        return {self.mode: self.ranks[0]}
+
+    def term(self, noise: float) -> Kronecker:
+        """The GP whose posterior mean is the variational update of the second factor, for a fibre of usual weight."""
+        grid, (own, rest) = self.grid, self.factors
+        second, first = self.moments(1)
+        ridge = (
+            self.weights.sum() / noise * (rest.shares @ rest.shares) / rest.shares.sum() * (second - first)
+        )
+        root = np.linalg.cholesky(rest.prior)
+        core = self.core @ root @ _inverse_root(np.eye(rest.rank) + root.T @ ridge @ root)
+        name = "low rank in " + ("the features" if self.mode == FEATURES else f"task mode {self.mode}")
+        return _term(name, grid, {self.mode: own}, grid.others(self.mode), core, 0.0)
+
+
+def _factor(grid: Grid, mode: int, mean: Floats, weights: Floats, *, centred: bool) -> Factor:
+    """A task mode's has a spare level, for a new label."""
+    if grid.x is not None and mode == FEATURES:
+        return LinearFactor(grid.x, mean, weights)
+    centre = PriorMean(len(mean) + 1, mean.shape[1]) if centred else None
+    return LevelFactor(grid.tasks[:, mode], np.pad(mean, ((0, 1), (0, 0))), weights, centre)
+
+
+def _term(
+    name: str, grid: Grid, factors: Mapping[int, Factor], per: tuple[int, ...], core: Floats, common: float
+) -> Kronecker:
+    """With a single factor, the core is folded into it. `common` is a doubt that every row has."""
+    means = {mode: each.mean @ core if len(factors) == 1 else each.mean for mode, each in factors.items()}
+    features, size = grid.axes, grid.energies.sum()
+    if FEATURES in means:
+        features, size = (
+            grid.axes @ means[FEATURES],
+            grid.energies @ np.square(means.pop(FEATURES)).sum(axis=1),
+        )
+    common += sum(each.doubt for each in factors.values() if isinstance(each, LinearFactor))
+    doubts = {
+        mode: (each.doubts + common / len(means)) / size
+        for mode, each in factors.items()
+        if isinstance(each, LevelFactor)
+    }
+    return Kronecker(name, per, features, means, core if len(factors) > 1 else None, doubts)
+
+
+def _inverse_root(matrix: Floats) -> Floats:
+    """R with R Rᵀ = matrix⁻¹, for a matrix that is at least I but for rounding."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors / np.sqrt(values.clip(1)))

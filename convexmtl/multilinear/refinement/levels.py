@@ -1,0 +1,105 @@
+"""The factor of a task mode: e_i = U[level of row i], with an exact posterior for each level."""
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast import compiled
+from convexmtl.multilinear.refinement.factor import Factor, Regression
+from convexmtl.multilinear.refinement.traits import PriorMean
+
+_CHANCE = 4.0  # about three deviations of a χ², per root of its degrees of freedom
+
+
+class LevelFactor(Factor):
+    """U[l] ~ N(m_l, Σ), where m is `centre`, or 0. `doubts` is what each level's uncertainty adds to Var f."""
+
+    def __init__(self, levels: Ints, mean: Floats, weights: Floats, centre: PriorMean | None) -> None:
+        self.levels, self.centre = np.require(levels, np.int64, "CW"), centre
+        self.doubts = np.zeros(len(mean))
+        super().__init__(mean, weights)
+
+    def at(self, rows: slice) -> Floats:
+        return self.mean.take(self.levels[rows], axis=0)
+
+    def transform(self, matrix: Floats) -> None:
+        super().transform(matrix)
+        if self.centre is not None:
+            self.centre.transform(matrix)
+
+    def offer(self, traits: Floats) -> None:
+        """Regress the prior mean on `traits`, if they explain more of the factor than they would by chance."""
+        if self.centre is None or not self.rank:
+            return
+        seen = self.shares > 0
+        known, means = (
+            traits[seen] - traits[seen].mean(axis=0),
+            self.mean[seen] - self.mean[seen].mean(axis=0),
+        )
+        slopes, _, n_traits, _ = np.linalg.lstsq(known.T @ known, known.T @ means)
+        explained = np.square(known @ slopes).sum() / (np.square(means).sum() or 1.0)
+        if n_traits and explained > n_traits / len(known) * (1 + _CHANCE / np.sqrt(n_traits)):
+            self.centre.offer(traits, self.prior / 2)
+            self.prior = self.prior / 2
+
+    def _shares(self, weights: Floats) -> Floats:
+        return np.asarray(np.bincount(self.levels, weights, len(self.mean)), float)
+
+    def _solve(self, regression: Regression) -> tuple[Floats, Floats]:
+        identity, precisions = np.eye(self.rank), regression.weights / regression.noise
+        matrices = np.multiply.outer(precisions.sum() * self.shares, regression.doubt)
+        moments = np.zeros_like(self.mean)
+        for rows, h in regression.partners(identity):
+            _add_rows(
+                self.levels[rows],
+                h,
+                precisions[rows],
+                precisions[rows] * regression.y[rows],
+                matrices,
+                moments,
+            )
+        _invert_plus_identity(matrices)
+        self.mean = own = np.einsum("lab,lb->la", matrices, moments)
+        self.covariance = np.tensordot(self.shares, matrices, 1)
+        freedom, variances = len(own) * identity - matrices.sum(axis=0), np.einsum("laa->la", matrices)
+        if self.centre is not None:
+            own, centres, doubts = self.centre.update(own, matrices, np.diag(self.gram) + 1)
+            self.mean = centres + own
+            freedom -= np.diag(((1 - variances) ** 2 * doubts).sum(axis=0))
+            self.covariance += np.diag(self.shares @ (variances**2 * doubts))
+            variances = variances + variances**2 * doubts
+        self.doubts = variances @ np.diag(regression.second)
+        return own, freedom
+
+
+@compiled
+def _add_rows(levels: Ints, h: Floats, weights: Floats, y: Floats, matrices: Floats, moments: Floats) -> None:
+    """Each row adds weight h hᵀ to its level's matrix, and y h to its moment."""
+    for i in range(len(levels)):
+        matrix, moment, partner = matrices[levels[i]], moments[levels[i]], h[i]
+        for a in range(len(partner)):
+            moment[a] += y[i] * partner[a]
+            weighted = weights[i] * partner[a]
+            for b in range(len(partner)):
+                matrix[a, b] += weighted * partner[b]
+
+
+@compiled
+def _invert_plus_identity(matrices: Floats) -> None:
+    """A ← (A + I)⁻¹ for each positive semidefinite A, by Gauss-Jordan: LAPACK's calls would cost more."""
+    size = matrices.shape[1]
+    pivot_row = np.empty(size)
+    for matrix in matrices:
+        for a in range(size):
+            matrix[a, a] += 1.0
+        for p in range(size):
+            scale = 1.0 / matrix[p, p]
+            matrix[p, p] = 1.0
+            for b in range(size):
+                pivot_row[b] = matrix[p, b] * scale
+            for a in range(size):
+                multiple = matrix[a, p]
+                matrix[a, p] = 0.0
+                for b in range(size):
+                    matrix[a, b] -= multiple * pivot_row[b]
+            for b in range(size):
+                matrix[p, b] = pivot_row[b]
