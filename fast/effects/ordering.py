@@ -14,7 +14,10 @@ import numpy as np
 from convexmtl.core.arrays import Ints
 from convexmtl.core.covariance import Block
 
-_DIRECT_WORK = 1e9  # multiplications in a factorisation that are always affordable: some 50 ms
+_DIRECT_WORK = 2e9  # multiplications in a factorisation that are affordable: some 60 ms,
+_LEAST_SHARE = (
+    0.1  # or down to this share of them with fewer coefficients than rows, where families barely interact
+)
 _CG_PASSES = 300  # what conjugate gradients cost for each entry of Z, in multiplications at BLAS's speed
 _LOOP_COST = 4  # of a multiplication in a level's small matrices, against one in the border's large ones
 _REUSES = 5  # factorisations that share one pass over the rows
@@ -84,7 +87,8 @@ class Structure:
         border = n_flat + sum(len(each.seen) * width for each, width in widths.items())
         families: list[_Family] = []
         work = _work([], border)
-        while work > (_DIRECT_WORK + passes if families else 0) and widths:
+        affordable = _DIRECT_WORK * np.clip(border / self.n_rows, _LEAST_SHARE, 1) + passes
+        while work > (affordable if families else 0) and widths:
             options = [[*families, each] for each in self._candidates(widths, first=not families)]
             costs = [_work(each, border - each[-1].size) + passes * bool(families) for each in options]
             if not costs or min(costs) >= work:

@@ -18,8 +18,8 @@ _LEAST_RANK = 8  # but at least this many
 
 
 def leverages(system: Factorisation) -> Floats:
-    """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several families add their h / (1 − h), which are variances with the row left out."""
-    equations, design, odds = system.equations, system.equations.design, 0.0
+    """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several families add theirs, which is right on average, short of 1."""
+    equations, design, total, spare = system.equations, system.equations.design, 0.0, 0.5
     for factor in system.factors:
         order, basis, own = factor.part.family.order, factor.part.basis, np.zeros(len(equations.root))
         root = np.ascontiguousarray(factor.root.T)
@@ -31,8 +31,9 @@ def leverages(system: Factorisation) -> Floats:
             left = equations.root[:, None] * design.border_times(root[:, columns])
             left[order] -= basis.transposed_times(np.ascontiguousarray(fitted[:, columns]))
             own += np.vecdot(left, left)
-        odds += factor.part.sign * own / (1 - own).clip(_LEAST_LEFT)
-    return np.asarray(odds / (1 + odds))
+        total += factor.part.sign * own
+        spare *= (1 - own).clip(_LEAST_LEFT) ** factor.part.sign
+    return np.asarray(np.minimum(total, 1 - spare))
 
 
 def covariance(system: Factorisation, variances: Floats, noise: float) -> Covariance:

@@ -92,7 +92,7 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
         np.bincount(design.block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
     )
     ceilings = MOST_RATIO * sizes / np.where(totals > 0, totals, 1.0)
-    accuracy = tol / criterion.residual_count / 100  # the misfit's error, times ν, is the error of ℓ
+    accuracy = tol / criterion.residual_count / 300  # the misfit's error, times ν, is the error of ℓ
     point, n_steps, drops = Point(target, ratios, accuracy), 0, np.zeros(len(ratios))
     while True:
         terms, ratios = point.derivatives, point.ratios
@@ -113,7 +113,8 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
         value, n_steps, previous = criterion(point), n_steps + 1, point
         for cut in _CUTS if gain > tol else ():
             moved = np.minimum((1 - cut * reach) * ratios + cut * reach * goal, np.maximum(ceilings, ratios))
-            trial = Point(target, np.where(free, moved, ratios), accuracy, point.coefficients)
+            rough = accuracy * np.clip(gain, tol, 100.0) / tol  # far from the optimum, a rough solve will do
+            trial = Point(target, np.where(free, moved, ratios), rough, point.coefficients)
             if criterion(trial) > value:
                 point = trial
             if point is trial or cut * gain <= tol / 10:  # what is left to gain is lost in rounding

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, Shape
 from convexmtl.fast.effects.likelihood import Point
 from convexmtl.fast.linalg.jit import compiled
 
@@ -46,19 +46,21 @@ def margins(point: Point, noise: float, blocks: Sequence[int], costs: Floats) ->
 
 def _drawn_residuals(point: Point, n_draws: int) -> Floats:
     """Pv for draws v ~ N(0, V)."""
-    rng, system, equations = np.random.default_rng(0), point.system, point.equations
-    deviations = np.sqrt(np.where(system.ridges > 0, system.ratios, 0.0))
-    coefficients = deviations[:, None] * _signs(rng, len(deviations), n_draws)
-    noise = _signs(rng, len(equations.root), n_draws)
+    system, equations, design = point.system, point.equations, point.equations.design
+    noise, coefficients = _signs(0, (len(equations.root), n_draws)), np.zeros((design.size, n_draws))
+    for b, ratio in zip(design.chosen, point.ratios, strict=True):
+        if ratio:  # each block has draws of its own, so that a margin moves only when the model does
+            at = design.positions(b)
+            coefficients[at] = ratio**0.5 * _signs(b + 1, (*at.shape, n_draws))
     if equations.direct:
         return noise - equations.times(system.step(noise, coefficients))
     targets = noise + equations.times(coefficients)
     return system.solve(targets, coefficients, _EXCESS / len(noise))[1]
 
 
-def _signs(rng: np.random.Generator, n: int, n_draws: int) -> Floats:
+def _signs(seed: int, shape: Shape) -> Floats:
     """They have the normal's covariance, which is all that the test uses, and are far quicker to draw."""
-    return rng.integers(2, size=(n, n_draws), dtype=np.int8) * 2.0 - 1
+    return np.random.default_rng(seed).integers(2, size=shape, dtype=np.int8) * 2.0 - 1
 
 
 @compiled

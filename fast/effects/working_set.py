@@ -38,6 +38,7 @@ class WorkingSet:
     def ascend(self, criterion: Criterion, fixed: Floats) -> Ascent:
         """`fixed` has NaN for the variances to estimate."""
         ratios, n_steps, trials = self.ratios, 0, np.zeros(len(fixed))
+        entering: list[int] = []
         ratios[fixed > 0] = fixed[fixed > 0] / (criterion.noise or 1.0)
         while True:
             chosen, target = list(self.chosen), self.target_on(self.chosen)
@@ -48,7 +49,8 @@ class WorkingSet:
             trials[chosen] += 1
             self.refused[ratios > 0] = -np.inf
             outside = np.flatnonzero(np.isnan(fixed) & (trials < _MOST_TRIALS) & (ratios == 0))
-            entering = [] if ascent.gain else self._entering(ascent.point, criterion, outside)
+            in_vain = 0 < len(entering) < _ADMITTED and not ratios[entering].any()  # so nothing has changed
+            entering = [] if ascent.gain or in_vain else self._entering(ascent.point, criterion, outside)
             following = tuple(sorted(np.flatnonzero(ratios).tolist() + entering))
             # Where the likelihood is approximate, it may be exact without the useless blocks.
             if ascent.gain or following == self.chosen or (target.equations.direct and not entering):
@@ -73,6 +75,7 @@ class WorkingSet:
             return []
         margin = margins(point, criterion.noise_at(point), outside.tolist(), criterion.costs[outside])
         self.refused[outside[tried]] = margin[tried]
-        n_passed = np.count_nonzero(passed := margin > np.maximum(self.refused[outside] + _RETRIAL, 0))
-        best = np.argsort(np.where(passed, -margin, 0.0))
-        return list(outside[best[: min(n_passed, max(_ADMITTED, np.count_nonzero(self.ratios)))]].tolist())
+        passed = np.flatnonzero(margin > np.maximum(self.refused[outside] + _RETRIAL, 0))
+        best = passed[np.argsort(-margin[passed])[: max(_ADMITTED, np.count_nonzero(self.ratios))]]
+        self.refused[outside[best]] = margin[best]  # until it proves its worth
+        return list(outside[best].tolist())
