@@ -5,7 +5,8 @@
 """
 
 from convexmtl.core.covariance import Block as Block
-from convexmtl.fast.api import path, solve
+from convexmtl.fast.alpha_max import alpha_max
+from convexmtl.fast.alpha_max import ridge_ceiling as ridge_ceiling
 from convexmtl.fast.driver import Limits as Limits
 from convexmtl.fast.effects.fit import MixedFit as MixedFit
 from convexmtl.fast.effects.model import MixedModel as MixedModel
@@ -17,10 +18,9 @@ from convexmtl.fast.linalg.threads import alone as alone
 from convexmtl.fast.linalg.threads import cores as cores
 from convexmtl.fast.linalg.threads import each as each
 from convexmtl.fast.losses import implement as implement
-from convexmtl.fast.methods import MAX_DENSE_ENTRIES as MAX_DENSE_ENTRIES
+from convexmtl.fast.method_choice import MAX_DENSE_ENTRIES as MAX_DENSE_ENTRIES
 from convexmtl.fast.norms import dual_norm, norm_value
-from convexmtl.fast.solving import Solver as Solver
-from convexmtl.fast.threshold import alpha_max
-from convexmtl.fast.threshold import ridge_ceiling as ridge_ceiling
+from convexmtl.fast.solver import Solver as Solver
+from convexmtl.fast.solver import path, solve
 
 __all__ = ["alpha_max", "dual_norm", "norm_value", "path", "solve", "solve_gp"]

@@ -13,8 +13,8 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.tensors import Part
-from convexmtl.fast.forms import Form
-from convexmtl.fast.rows import Rows
+from convexmtl.fast.grouped_rows import GroupedRows
+from convexmtl.fast.penalties import Form
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,14 @@ class Bound:
     scale: float = 1.0
 
 
-def upper(rows: Rows, form: Form, point: Point) -> tuple[float, Point]:
+def upper(rows: GroupedRows, form: Form, point: Point) -> tuple[float, Point]:
     """The objective, and the feasible multiple of `point` at which it is taken."""
     scale, penalty = form.primal(point.norm)
     z = rows.predict(point.fibres if scale == 1 else scale * point.fibres, point.beta)
     return rows.fit(z, point.beta) + penalty, Point(point.fibres, point.norm, point.beta, point.parts, scale)
 
 
-def lower(rows: Rows, form: Form, theta: Floats, dual_norm: Callable[[Floats], DualNorm]) -> Bound:
+def lower(rows: GroupedRows, form: Form, theta: Floats, dual_norm: Callable[[Floats], DualNorm]) -> Bound:
     if rows.effects.has_intercept:
         theta = balanced(theta, rows.weights)
     fibres, pulls = rows.adjoint(theta)

@@ -10,8 +10,8 @@ from convexmtl.core.arrays import as_integer, as_positive
 from convexmtl.core.solution import check_weak_duality, relative_gap
 from convexmtl.fast import certificate
 from convexmtl.fast.certificate import Bound, Candidate, DualNorm, Point, Step
-from convexmtl.fast.forms import Form
-from convexmtl.fast.rows import Rows
+from convexmtl.fast.grouped_rows import GroupedRows
+from convexmtl.fast.penalties import Form
 
 _ROUNDING = 1e-13  # a smaller gain does not displace the point in hand, so W = 0 stays exactly 0
 _FIRST_RECHECK = 32
@@ -37,7 +37,7 @@ class Limits:
 class Proof:
     """The best primal point and the best dual point seen so far."""
 
-    def __init__(self, rows: Rows, form: Form, point: Point, objective: float) -> None:
+    def __init__(self, rows: GroupedRows, form: Form, point: Point, objective: float) -> None:
         """`point` has W = 0, and its `objective` is taken for F₀."""
         self.rows, self.form = rows, form
         self.point, self.objective, self._null_objective = point, objective, objective

@@ -27,12 +27,12 @@ class Loss(ABC):
         """ℓ(z)"""
 
     @abstractmethod
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         """θ at z"""
 
     @abstractmethod
     def dual(self, theta: Floats) -> Floats:
-        """−ℓ*(−θ), for θ in the range of `pull`"""
+        """−ℓ*(−θ), for θ in the range of `negative_gradient`"""
 
     @abstractmethod
     def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
@@ -61,7 +61,7 @@ class Squared(Loss):
     def value(self, z: Floats) -> Floats:
         return (z - self.y) ** 2 / 2
 
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         return self.y - z
 
     def dual(self, theta: Floats) -> Floats:
@@ -81,10 +81,10 @@ class Huber(Squared):
         self.y, self.delta = y, delta
 
     def value(self, z: Floats) -> Floats:
-        theta = self.pull(z)
+        theta = self.negative_gradient(z)
         return theta * (self.y - z - theta / 2)
 
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         return (self.y - z).clip(-self.delta, self.delta)
 
     def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
@@ -105,7 +105,7 @@ class PiecewiseLinear(Loss):
     def value(self, z: Floats) -> Floats:
         return np.maximum(self.low * (self.y - z), self.high * (self.y - z))
 
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         return np.where(
             z < self.y, self.high, np.where(z > self.y, self.low, np.clip(0.0, self.low, self.high))
         )
@@ -133,7 +133,7 @@ class Logistic(Loss):
     def value(self, z: Floats) -> Floats:
         return np.asarray(np.maximum(-self.y * z, 0) + np.log1p(np.exp(-np.abs(z))))
 
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         return np.asarray(self.y * _miss(self.y * z))
 
     def dual(self, theta: Floats) -> Floats:
@@ -177,7 +177,7 @@ class Poisson(Loss):
         )  # measured from log y, so that large counts keep their digits
         return np.where(self.y > 0, self.y * (np.expm1(ratio) - ratio), np.exp(ratio))
 
-    def pull(self, z: Floats) -> Floats:
+    def negative_gradient(self, z: Floats) -> Floats:
         return self.y - np.exp(np.minimum(z, _LARGEST_LOG))
 
     def dual(self, theta: Floats) -> Floats:
@@ -231,8 +231,8 @@ class Shifted(Loss):
     def value(self, z: Floats) -> Floats:
         return self._loss.value(z + self._offset)
 
-    def pull(self, z: Floats) -> Floats:
-        return self._loss.pull(z + self._offset)
+    def negative_gradient(self, z: Floats) -> Floats:
+        return self._loss.negative_gradient(z + self._offset)
 
     def dual(self, theta: Floats) -> Floats:
         return self._loss.dual(theta) - theta * self._offset

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from convexmtl.core.arrays import Floats, as_positive, as_tensor
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
-from convexmtl.fast import methods
-from convexmtl.fast.admm import Admm, Side
-from convexmtl.fast.dense import splitting_for
-from convexmtl.fast.forms import Ball, Penalty
-from convexmtl.fast.grid import Grid
+from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.iteration import Admm, DataProx
+from convexmtl.fast.admm.steps import splitting_for
+from convexmtl.fast.method_choice import simplest
+from convexmtl.fast.penalties import Ball, Penalty
 
 _MAX_ITER = 20_000
 _NO_EFFECTS = np.zeros(0)
@@ -62,7 +62,7 @@ def dual_norm(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: flo
     return size * _squeeze(admm, bounds, tol)
 
 
-class _Linear(Side):
+class _Linear(DataProx):
     """F = −⟨tensor, W⟩"""
 
     def __init__(self, flat: Floats) -> None:
@@ -87,7 +87,7 @@ def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, floa
     return (
         grid,
         array.ravel() / (size or 1.0),
-        methods.simplest(as_norm(norm, array.shape), array.shape),
+        simplest(as_norm(norm, array.shape), array.shape),
         size,
     )
 

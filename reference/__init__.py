@@ -1,8 +1,5 @@
 """Exact CVXPY formulations: the ground truth."""
 
-from convexmtl.reference.api import alpha_max as alpha_max
-from convexmtl.reference.api import path as path
-from convexmtl.reference.api import solve as solve
 from convexmtl.reference.certificate import Certificate as Certificate
 from convexmtl.reference.certificate import certify as certify
 from convexmtl.reference.evaluation import dual_norm as dual_norm
@@ -11,3 +8,6 @@ from convexmtl.reference.formulation import Formulation as Formulation
 from convexmtl.reference.formulation import formulate as formulate
 from convexmtl.reference.gp import log_marginal_likelihood as log_marginal_likelihood
 from convexmtl.reference.gp import solve_gp as solve_gp
+from convexmtl.reference.solver import alpha_max as alpha_max
+from convexmtl.reference.solver import path as path
+from convexmtl.reference.solver import solve as solve

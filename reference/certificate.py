@@ -12,7 +12,7 @@ from convexmtl.core.tensors import Dense, Factored
 from convexmtl.reference import primal
 from convexmtl.reference.dual import lower_bound
 from convexmtl.reference.formulation import norm_for
-from convexmtl.reference.spectra import FAILURE_PROBABILITY, SLACK
+from convexmtl.reference.singular_values import FAILURE_PROBABILITY, SLACK
 
 PRIMAL_ROUNDING = 1e-9  # the share of the radius by which a point may exceed it
 DUAL_ROUNDING = 1e-6  # the share of a dual point that may be cut off to make it feasible

@@ -23,7 +23,7 @@ class Loss(ABC):
         """ℓ(z, y)"""
 
     @abstractmethod
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         """θ = −ℓ′(z, y)"""
 
     @abstractmethod
@@ -48,7 +48,7 @@ class Squared(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.square(z - y) / 2
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return y - z
 
     def domain(self, y: Floats) -> tuple[float, float]:
@@ -66,7 +66,7 @@ class Huber(Squared):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.huber(z - y, self.delta) / 2
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return np.clip(y - z, -self.delta, self.delta)
 
     def domain(self, y: Floats) -> tuple[float, float]:
@@ -80,7 +80,7 @@ class Absolute(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.abs(z - y)
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return np.sign(y - z)
 
     def domain(self, y: Floats) -> tuple[float, float]:
@@ -97,7 +97,7 @@ class Quantile(Absolute):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.maximum(self.q * (y - z), (self.q - 1) * (y - z))
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return self.q - (y < z)
 
     def domain(self, y: Floats) -> tuple[float, float]:
@@ -108,7 +108,7 @@ class Logistic(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.logistic(-cp.multiply(y, z))
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return y * special.expit(-y * z)
 
     def domain(self, y: Floats) -> tuple[Floats, Floats]:
@@ -124,7 +124,7 @@ class Hinge(Loss):
     def expression(self, z: cp.Expression, y: Floats) -> cp.Expression:
         return cp.pos(1 - cp.multiply(y, z))
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return y * (y * z < 1)
 
     def domain(self, y: Floats) -> tuple[Floats, Floats]:
@@ -140,7 +140,7 @@ class Poisson(Loss):
         ratio = z - np.log(unit)
         return cp.multiply(unit, cp.exp(ratio)) - cp.multiply(y, ratio + 1)
 
-    def pull(self, z: Floats, y: Floats) -> Floats:
+    def negative_gradient(self, z: Floats, y: Floats) -> Floats:
         return y - np.exp(z)
 
     def domain(self, y: Floats) -> tuple[float, Floats]:

@@ -15,7 +15,7 @@ from scipy import linalg
 from convexmtl.core import norms
 from convexmtl.core.arrays import Floats, Ints, Shape, unfold
 from convexmtl.core.tensors import Factored, Part
-from convexmtl.reference.spectra import operator_norm, singular_values
+from convexmtl.reference.singular_values import operator_norm, singular_values
 
 Pieces = dict[int, cp.Expression]  # one tensor for each mode that takes part
 Split = dict[int, Floats] | None

@@ -10,12 +10,12 @@ from convexmtl.reference.conic import MAX_SIZE, Program, attempts
 from convexmtl.reference.design import beside_design, beside_ridges, weights_design
 from convexmtl.reference.losses import implement
 from convexmtl.reference.primal import least_loss
-from convexmtl.reference.units import Units
+from convexmtl.reference.rescaling import Rescaling
 
 
 def least_fit(problem: Problem, weights: Floats) -> float:
     """The least F over the intercept and effects, with W fixed. There is no matrix cone, so no size limit."""
-    units = Units(problem)
+    units = Rescaling(problem)
     loss, omega, y = implement(units.problem.loss), problem.row_weights, units.problem.y
     z = weights_design(problem) @ weights.ravel() / units.y + units.problem.offset
     least = float(omega @ loss.value(z, y))

@@ -12,7 +12,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.reference.certificate import gap
 from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.refit import least_fit
-from convexmtl.reference.units import Units
+from convexmtl.reference.rescaling import Rescaling
 
 TOLERANCE = 1e-4
 
@@ -70,6 +70,6 @@ def judge(
         violation, allowed = 0.0, 0.0
     else:
         # No share of a radius of 0 would leave room for rounding.
-        violation, allowed = max(size - form.radius, 0.0), tol * (form.radius or Units(problem).weights)
+        violation, allowed = max(size - form.radius, 0.0), tol * (form.radius or Rescaling(problem).weights)
     found = gap(problem, objective, lower)
     return Verdict(objective, lower, found, violation, found <= tol and violation <= allowed)

@@ -8,7 +8,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.factored.unfolding import SparseUnfolding
-from convexmtl.fast.rows import Rows
+from convexmtl.fast.grouped_rows import GroupedRows
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def norm_of(components: Iterable[Component]) -> float:
     return sum(each.weight * float(each.values.sum()) for each in components)
 
 
-def sample(rows: Rows, components: Iterable[Component], factors: Iterable[tuple[Reals, Reals]]) -> Floats:
+def sample(
+    rows: GroupedRows, components: Iterable[Component], factors: Iterable[tuple[Reals, Reals]]
+) -> Floats:
     """The fibres of Σ_k L_k R_kᵀ, each product laid out as its component is."""
     fibres = rows.zeros()
     for component, (left, right) in zip(components, factors, strict=True):

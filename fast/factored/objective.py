@@ -7,14 +7,17 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.factored.component import Component, sample
 from convexmtl.fast.factored.lbfgs import dot
-from convexmtl.fast.rows import Rows
+from convexmtl.fast.grouped_rows import GroupedRows
 
 
 class FactorObjective:
     """A point is one flat vector: L_1, R_1, L_2, R_2, …, β. `penalty` maps the norm to h and its slope."""
 
     def __init__(
-        self, rows: Rows, components: Sequence[Component], penalty: Callable[[float], tuple[float, float]]
+        self,
+        rows: GroupedRows,
+        components: Sequence[Component],
+        penalty: Callable[[float], tuple[float, float]],
     ) -> None:
         self._rows, self._components, self._penalty = rows, components, penalty
         self._shapes = [factor.shape for each in components for factor in (each.left, each.right)]
@@ -34,7 +37,7 @@ class FactorObjective:
         rows, (pairs, single) = self._rows, self.unpack(point)
         beta = single.astype(float)
         z = rows.predict(sample(rows, self._components, pairs), beta)
-        descent, pulls = rows.adjoint(rows.loss.pull(z))
+        descent, pulls = rows.adjoint(rows.loss.negative_gradient(z))
         sizes = [sum(dot(factor.ravel(), factor.ravel()) for factor in pair) / 2 for pair in pairs]
         value, slope = self._penalty(
             sum(c.weight * size for c, size in zip(self._components, sizes, strict=True))

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.tensors import Factored
+from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.jit import compiled
 from convexmtl.fast.linalg.threads import available, each
-from convexmtl.fast.rows import Rows
 
 Index = NDArray[np.uint32]
 _THREADED_WORK = 4_000_000
@@ -20,7 +20,7 @@ _MOST_THREADS = 4  # each holds its own product, and memory bandwidth soon limit
 class SparseUnfolding:
     """Entry e of the flattened fibres lies at (`short[e]`, `long[e]`): the matrix is held with its short side first."""
 
-    def __init__(self, rows: Rows, mode: int) -> None:
+    def __init__(self, rows: GroupedRows, mode: int) -> None:
         self._tensor_shape, self._mode = rows.shape, mode
         n_tasks = int(np.prod(rows.task_shape))
         position = (rows.cells[:, None] + n_tasks * np.arange(rows.n_features)).ravel()

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
-from convexmtl.fast import fitting, losses
+from convexmtl.fast import losses
+from convexmtl.fast.admm import data_prox
 from convexmtl.fast.effects.regression import regression_on
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
@@ -64,7 +65,7 @@ def test_the_default_path_falls_from_alpha_max(norm):
 def test_a_path_shares_factorisations_and_changes_no_answer_by_it(loss, monkeypatch):
     problem = SAMPLE.problem(loss=loss, intercept=True, effects=[Effect((2,), 0.1, range(6))])
     alphas, built = fast.alpha_max(problem) * 0.8 ** np.arange(1, 13), []
-    monkeypatch.setattr(fitting, "regression_on", lambda *given: built.append(1) or regression_on(*given))
+    monkeypatch.setattr(data_prox, "regression_on", lambda *given: built.append(1) or regression_on(*given))
     path = fast.path(problem, alphas=alphas)
     assert 0 < len(built) <= len(alphas) * 2 / 3
     for before, after in pairwise(path):
@@ -72,8 +73,8 @@ def test_a_path_shares_factorisations_and_changes_no_answer_by_it(loss, monkeypa
 
 
 def test_the_null_model_of_many_rows_ends_at_rounding(monkeypatch):
-    rng, steps, step = np.random.default_rng(0), [], fitting.Fit.step
-    monkeypatch.setattr(fitting.Fit, "step", lambda *given: steps.append(1) or step(*given))
+    rng, steps, step = np.random.default_rng(0), [], data_prox.QuadraticProx.step
+    monkeypatch.setattr(data_prox.QuadraticProx, "step", lambda *given: steps.append(1) or step(*given))
     indices, effects = rng.integers(900, size=(60_000, 2)), [Effect((0,), 5e-5), Effect((1,), 3e-5)]
     ratings = rng.integers(1, 6, 60_000)
     fast.alpha_max(Problem.from_entries(indices, ratings, (900, 900), intercept=True, effects=effects))

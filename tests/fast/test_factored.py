@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from convexmtl import Effect, Problem, TooLargeError, datasets, fast, reference
-from convexmtl.fast import methods
-from convexmtl.fast.factored import operator_norm, search
+from convexmtl.fast import method_choice
+from convexmtl.fast.factored import operator_norm, rank_growth
 
 
 def small(kind, loss):
@@ -90,14 +90,14 @@ def test_a_random_start_bound_is_declared_and_holds(monkeypatch):
 
 
 def test_a_rank_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(search, "MAX_FACTOR_ENTRIES", 100)
+    monkeypatch.setattr(rank_growth, "MAX_FACTOR_ENTRIES", 100)
     with pytest.raises(TooLargeError, match="larger alpha"):
         fast.solve(small("completion", "squared"), "mode:0", alpha=1e-4, method="factored")
 
 
 def test_admm_takes_over_from_a_slow_factored_solve(monkeypatch):
     for name, value in (("_SPARSE_FROM", 0), ("_SPARSE_ENTRIES", 1), ("_PATIENCE", 10)):
-        monkeypatch.setattr(methods, name, value)
+        monkeypatch.setattr(method_choice, name, value)
     problem, seen = small("completion", "squared"), []
     solution = fast.solve(problem, alpha=0.005, callback=lambda each: seen.append(each.method))
     assert (seen[0], solution.method) == ("factored", "admm")

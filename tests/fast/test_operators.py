@@ -9,12 +9,12 @@ from scipy import linalg, optimize
 from convexmtl import Effect, Problem
 from convexmtl.core.losses import LOSSES
 from convexmtl.fast import losses
+from convexmtl.fast.admm.thresholding import Thresholding
 from convexmtl.fast.effects import regression
 from convexmtl.fast.factored import operator_norm
 from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.block_diagonal import Blocks
-from convexmtl.fast.rows import Rows
-from convexmtl.fast.shrinker import Shrinker
 
 
 def dense(blocks):
@@ -63,7 +63,7 @@ def test_sparse_products(threaded_from, monkeypatch):
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal((7, 9)) * (rng.random((7, 9)) < 0.7)
     left, right = rng.standard_normal((7, 3)), rng.standard_normal((9, 3))
-    rows = Rows(Problem.from_tensor(np.where(matrix, matrix, np.nan)))
+    rows = GroupedRows(Problem.from_tensor(np.where(matrix, matrix, np.nan)))
     unfolding, entries, sampled = SparseUnfolding(rows, 0), rows.loss.y, np.zeros(len(rows.cells))
     unfolding.sample(left, right, sampled)
     assert sampled == pytest.approx((left @ right.T)[matrix != 0])
@@ -85,7 +85,7 @@ def test_regression_on_crossed_and_nested_effects(n, direct, monkeypatch):
     rng = np.random.default_rng(0)
     effects = [Effect((1,), 0.02, [0, 1]), Effect((2,), 0.01), Effect((1, 3), 0.1), Effect((), 0.3, [1])]
     tasks = rng.integers((12, 15, 2), size=(n, 3))
-    rows = Rows(
+    rows = GroupedRows(
         Problem(rng.standard_normal((n, 2)), np.ones(n), tasks, (12, 15, 2), intercept=True, effects=effects)
     )
     basis, factor = rows.reduced
@@ -106,12 +106,12 @@ def test_regression_on_crossed_and_nested_effects(n, direct, monkeypatch):
 @pytest.mark.parametrize("side", [1, 9, 20, 60, 200])
 def test_every_route_thresholds_singular_values(side, threshold):
     rng = np.random.default_rng(side)
-    shrinker, out = Shrinker(side), np.empty((side, 210))
+    thresholding, out = Thresholding(side), np.empty((side, 210))
     matrix = rng.standard_normal((side, 3)) @ rng.standard_normal((3, 210))
     for _ in range(3):
         matrix += 1e-8 * rng.standard_normal(matrix.shape)
-        shrinker.decompose(matrix)
-        shrinker.shrink(matrix, threshold, out)
+        thresholding.decompose(matrix)
+        thresholding.shrink(matrix, threshold, out)
     u, s, vt = np.linalg.svd(matrix, full_matrices=False)
     assert np.abs(out - u * (s - threshold).clip(0) @ vt).max() < 1e-10
 
@@ -135,7 +135,7 @@ def test_the_random_start_bound_is_above_the_norm_and_within_its_slack(slack, mo
     monkeypatch.setattr(operator_norm, "_LARGEST_GRAM", 0)
     rng = np.random.default_rng(0)
     tensor = np.where(rng.random((300, 20, 20)) < 0.05, rng.standard_normal((300, 20, 20)), np.nan)
-    rows = Rows(Problem.from_tensor(tensor))
+    rows = GroupedRows(Problem.from_tensor(tensor))
     unfolding, norm = SparseUnfolding(rows, 0), np.linalg.norm(np.nan_to_num(tensor).reshape(300, -1), 2)
     bound, certain = operator_norm.upper_bound(unfolding, rows.loss.y, slack, 1e-9, rng)
     assert not certain

@@ -9,7 +9,7 @@ from convexmtl import Effect, Problem, Solution, audit, reference
 from convexmtl.core.norms import Penalty, as_norm
 from convexmtl.core.solution import Dual
 from convexmtl.core.tensors import Dense, Factored
-from convexmtl.reference import primal, spectra
+from convexmtl.reference import primal, singular_values
 from convexmtl.reference.dual import lower_bound
 
 CASES = audit.cases()
@@ -121,11 +121,11 @@ def test_singular_values_of_arbitrary_factors(mode):
     rng = np.random.default_rng(0)
     left, right = rng.standard_normal((3, 2)), rng.standard_normal((5, 2))
     part = Factored((4, 3, 2), 1, left, np.array([2.0, -1.0]), right, np.array([0, 2, 3, 6, 7]))
-    expected = spectra.singular_values(Dense(part.to_array()), mode).sum()
-    assert spectra.singular_values(part, mode).sum() == pytest.approx(expected)
+    expected = singular_values.singular_values(Dense(part.to_array()), mode).sum()
+    assert singular_values.singular_values(part, mode).sum() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("side", [50, spectra.MAX_GRAM_SIDE + 1])
+@pytest.mark.parametrize("side", [50, singular_values.MAX_GRAM_SIDE + 1])
 @pytest.mark.parametrize("norm", ["latent", "overlapped"])
 def test_a_diagonal_on_a_grid_too_large_to_build(side, norm):
     """The answer thresholds the diagonal, so its objective is known."""
@@ -152,13 +152,13 @@ def test_a_diagonal_on_a_grid_too_large_to_build(side, norm):
     found = reference.certify(problem, solution)
     assert found.objective == pytest.approx((np.sum(np.minimum(y, 1) ** 2) / 2 + 3) / side)
     assert found.lower_bound <= found.objective * (1 + 1e-12)
-    assert found.gap <= (1e-12 if side == 50 else spectra.SLACK)
+    assert found.gap <= (1e-12 if side == 50 else singular_values.SLACK)
     assert found.failure_probability == (0 if side == 50 else 1e-9)
 
 
 def test_the_random_start_bound_lies_just_above_the_operator_norm(monkeypatch):
-    monkeypatch.setattr(spectra, "MAX_GRAM_SIDE", 10)
+    monkeypatch.setattr(singular_values, "MAX_GRAM_SIDE", 10)
     matrix = np.random.default_rng(0).standard_normal((60, 90))
-    bound, random = spectra.operator_norm(np.arange(matrix.size), matrix.ravel(), matrix.shape, 1)
+    bound, random = singular_values.operator_norm(np.arange(matrix.size), matrix.ravel(), matrix.shape, 1)
     assert random
-    assert bound / np.linalg.norm(matrix, 2) == pytest.approx(1 + spectra.SLACK, rel=1e-9)
+    assert bound / np.linalg.norm(matrix, 2) == pytest.approx(1 + singular_values.SLACK, rel=1e-9)

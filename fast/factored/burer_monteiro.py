@@ -1,4 +1,4 @@
-"""Rounds of three moves: a search of G for new directions, a proximal step on the cores, and L-BFGS on the factors.
+"""Burer-Monteiro, in rounds: rank growth, a proximal step on the cores, and L-BFGS on the factors.
 
 The factored objective is not convex, but each round's proximal step is a step of the convex problem: it adds
 the directions that the dual norm shows to be missing and removes those that are spent.
@@ -16,15 +16,15 @@ from convexmtl.core.norms import Latent
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Factored
 from convexmtl.fast import certificate
+from convexmtl.fast.admm.data_prox import EffectsRefit, Factorise
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.factored import lbfgs, operator_norm
 from convexmtl.fast.factored.component import Component, norm_of, sample
 from convexmtl.fast.factored.objective import FactorObjective
-from convexmtl.fast.factored.search import Search
+from convexmtl.fast.factored.rank_growth import RankGrowth
 from convexmtl.fast.factored.unfolding import SparseUnfolding
-from convexmtl.fast.fitting import EffectsRefit, Factorise
-from convexmtl.fast.forms import Form
-from convexmtl.fast.null import Null
+from convexmtl.fast.null_model import NullModel
+from convexmtl.fast.penalties import Form
 
 FAILURE_PROBABILITY = 1e-9  # of all the random-start bounds in one solve together
 _SINGLE_TOL, _SINGLE_ROUNDS = 5e-5, 25  # L-BFGS runs in single precision for such a tolerance, for so long
@@ -32,9 +32,15 @@ _WHILE_GROWING, _WHEN_SETTLED = 5, 15  # L-BFGS iterations in a round
 _READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room for the bound's slack
 
 
-class Rounds:
+class BurerMonteiro:
     def __init__(
-        self, null: Null, norm: Latent, form: Form, earlier: Solution | None, tol: float, factorise: Factorise
+        self,
+        null: NullModel,
+        norm: Latent,
+        form: Form,
+        earlier: Solution | None,
+        tol: float,
+        factorise: Factorise,
     ) -> None:
         self._null, self._rows, self._form, self._tol = null, null.rows, form, tol
         rows, self._rng = null.rows, np.random.default_rng(0)
@@ -49,7 +55,7 @@ class Rounds:
             self._components.append(
                 zero.with_product(*zero.unfolding.restrict(parts[mode])) if mode in parts else zero
             )
-        self._searches = [Search(len(each.left), self._rng) for each in self._components]
+        self._searches = [RankGrowth(len(each.left), self._rng) for each in self._components]
         self._beta = null.beta_from(earlier)
         self._refit = EffectsRefit(rows, factorise) if rows.effects.size else None
         self._level = form.shrink([np.zeros(1)], [1.0])  # the multiplier on the norm
@@ -84,11 +90,11 @@ class Rounds:
         if self._refit is not None:
             self._beta = self._refit(fibres, rows.predict(fibres, self._beta), self._beta)
         self._z = rows.predict(fibres, self._beta)
-        theta = rows.loss.pull(self._z)
+        theta = rows.loss.negative_gradient(self._z)
         return fibres, theta, rows.adjoint(theta)[0].ravel()
 
     def _assess(self, precision: type) -> Step:
-        """Search G, and estimate the gap from the largest singular value seen."""
+        """RankGrowth G, and estimate the gap from the largest singular value seen."""
         rows, form, components = self._rows, self._form, self._components
         fibres, theta, descent = self._evaluate()
         pairs = zip(self._searches, components, strict=True)
@@ -122,7 +128,7 @@ class Rounds:
     def _shrink(self, pulls: list[Floats]) -> None:
         """One proximal gradient step within the components' bases, where G has the cores `pulls`."""
         rows, components = self._rows, self._components
-        theta = rows.loss.pull(self._z)
+        theta = rows.loss.negative_gradient(self._z)
         cores = [np.zeros(pull.shape) for pull in pulls]
         for core, component in zip(cores, components, strict=True):
             core[np.diag_indices(len(component.values))] = component.values
@@ -146,7 +152,7 @@ class Rounds:
                 ((c.left @ move, c.right) for c, move in zip(components, moves, strict=True)),
             )
             shift = rows.predict(change)
-            bend = float(rows.weights @ (shift * (theta - rows.loss.pull(self._z + shift))))
+            bend = float(rows.weights @ (shift * (theta - rows.loss.negative_gradient(self._z + shift))))
             distance = sum(float(np.vdot(move, move)) for move in moves)
             if distance > 1e-24 * norm_of(components) ** 2 / max(c.weight for c in components) ** 2:
                 self._length = distance / max(

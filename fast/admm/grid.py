@@ -6,7 +6,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints, Shape
 from convexmtl.core.tensors import Factored
-from convexmtl.fast import spectral
+from convexmtl.fast.linalg import singular_values
 from convexmtl.fast.linalg.jit import compiled
 
 
@@ -56,7 +56,7 @@ class Unfolding:
         return own.reshape(-1, self.height).T if self._is_last else own.reshape(self.height, -1)
 
     def wide(self, own: Floats) -> Floats:
-        return spectral.short(self.matrix(own))
+        return singular_values.short(self.matrix(own))
 
     def own(self, flat: Floats) -> Floats:
         return flat.reshape(self._swap).transpose(1, 0, 2).ravel()
@@ -66,10 +66,10 @@ class Unfolding:
         return own.reshape(height, before, after).transpose(1, 0, 2).ravel()
 
     def operator_norm(self, flat: Floats) -> float:
-        return spectral.operator_norm(self.matrix(self.own(flat)))
+        return singular_values.operator_norm(self.matrix(self.own(flat)))
 
     def trace_norm(self, flat: Floats) -> float:
-        return spectral.trace_norm(self.matrix(self.own(flat)))
+        return singular_values.trace_norm(self.matrix(self.own(flat)))
 
     def project(self, flat: Floats, basis: Floats) -> Floats:
         """The tensor with this unfolding's columns projected on the span of `basis`."""

@@ -13,7 +13,7 @@ _LEAST_BLOCK = 8
 _DEGREE = 10
 
 
-class Search:
+class RankGrowth:
     """Subspace iteration outside the component, on a block of vectors that carries over from round to round."""
 
     def __init__(self, side: int, rng: np.random.Generator) -> None:

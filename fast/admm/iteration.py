@@ -10,9 +10,9 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.anderson import Anderson
-from convexmtl.fast.forms import Form
-from convexmtl.fast.splitting import Share, Splitting
+from convexmtl.fast.admm.anderson import Anderson
+from convexmtl.fast.admm.norm_prox import Share, Splitting
+from convexmtl.fast.penalties import Form
 
 _RELAXATION = 1.8
 _FIRST_REVIEW = 5  # the step sizes are reviewed at this iteration, and at geometrically later ones
@@ -22,7 +22,7 @@ _WORTH_CHANGING = 1.9  # new step sizes cost a factorisation, and Anderson's his
 _SHORT_MEMORY, _LONG_MEMORY = 8, 50  # a small problem that proves slow gets the long one
 
 
-class Side(ABC):
+class DataProx(ABC):
     """The data's side: it maps fibres S to G, such that S + τG is the prox of F at S.
 
     A side may keep `n_state` numbers of its own in the state, under its own step size σ.
@@ -60,7 +60,7 @@ class Side(ABC):
 class Admm:
     """Iterating yields an error that falls with the gap. `reflection` and `descent` are S and G at that time."""
 
-    def __init__(self, side: Side, split: Splitting, form: Form, descent: Floats) -> None:
+    def __init__(self, side: DataProx, split: Splitting, form: Form, descent: Floats) -> None:
         self.side, self.split, self.form = side, split, form
         self.reflection = self.descent = descent
         self._count, self._review = 0, _FIRST_REVIEW

@@ -10,11 +10,11 @@ from functools import lru_cache, partial
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.admm import Side
+from convexmtl.fast.admm.iteration import DataProx
+from convexmtl.fast.admm.norm_prox import Share
+from convexmtl.fast.admm.start import Start
 from convexmtl.fast.effects.regression import regression_on
-from convexmtl.fast.rows import Rows
-from convexmtl.fast.splitting import Share
-from convexmtl.fast.start import Start
+from convexmtl.fast.grouped_rows import GroupedRows
 
 _RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of solves meets the same few
 
@@ -22,7 +22,7 @@ _RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of sol
 class LeastSquares:
     """Σ_i ω_i (z_i − target_i)² / (2σ) + Σ_b ridge_b ‖β_b‖² / 2 + ‖W − S‖² / (2τ), factorised for one τ and σ."""
 
-    def __init__(self, rows: Rows, tau: float, sigma: float) -> None:
+    def __init__(self, rows: GroupedRows, tau: float, sigma: float) -> None:
         self.sigma = sigma
         self._n_features, self._extra = rows.n_features, rows.effects.width - rows.n_features
         self.whitener, self._white = rows.reduced[1].whitened(tau / sigma, self._extra)
@@ -42,19 +42,19 @@ class LeastSquares:
 Factorise = Callable[[float, float], LeastSquares]  # of τ and σ
 
 
-def factoriser(rows: Rows, kept: int = 0) -> Factorise:
+def factoriser(rows: GroupedRows, kept: int = 0) -> Factorise:
     """It remembers the last `kept` factorisations, which changes no answer."""
     return lru_cache(kept)(partial(LeastSquares, rows))
 
 
-class Fit(Side):
+class QuadraticProx(DataProx):
     """The step for a quadratic loss, which is exact."""
 
-    def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
+    def __init__(self, rows: GroupedRows, start: Start, factorise: Factorise) -> None:
         self.beta = start.beta
         self._adopt(rows, factorise)
 
-    def _adopt(self, rows: Rows, factorise: Factorise) -> None:
+    def _adopt(self, rows: GroupedRows, factorise: Factorise) -> None:
         self.rows, self._factorise = rows, factorise
         self._root = np.sqrt(rows.weights * rows.metric)
         self._basis = rows.reduced[0]
@@ -89,10 +89,10 @@ class Fit(Side):
         return self._basis.transposed_times(inside) / self._root
 
 
-class SplitFit(Fit):
+class SplitProx(QuadraticProx):
     """The step for any other loss. A copy of z joins ADMM's state and takes the loss's prox, with step σ."""
 
-    def __init__(self, rows: Rows, start: Start, factorise: Factorise) -> None:
+    def __init__(self, rows: GroupedRows, start: Start, factorise: Factorise) -> None:
         near = rows.near(start.z)
         super().__init__(near, start, factorise if near is rows else factoriser(near))
         self.n_state = len(start.z)
@@ -152,13 +152,13 @@ class EffectsRefit:
     The model is an upper bound if ℓ″ has one. Under a metric it is a Newton step, halved until it helps.
     """
 
-    def __init__(self, rows: Rows, factorise: Factorise) -> None:
+    def __init__(self, rows: GroupedRows, factorise: Factorise) -> None:
         self._rows, self._system = rows, factorise(0.0, 1 / rows.loss.curvature)
 
     def __call__(self, fibres: Floats, z: Floats, beta: Floats) -> Floats:
         rows = self._rows
         target = np.sqrt(rows.weights * rows.metric) * (
-            z + rows.loss.pull(z) / (rows.loss.curvature * rows.metric)
+            z + rows.loss.negative_gradient(z) / (rows.loss.curvature * rows.metric)
         )
         step = self._system.solve(fibres, rows.reduced[0].times(target), beta)[1] - beta
         if np.ndim(rows.metric):
@@ -169,5 +169,5 @@ class EffectsRefit:
         return beta + step
 
 
-def fit_for(rows: Rows, start: Start, factorise: Factorise) -> Fit:
-    return (Fit if rows.loss.quadratic else SplitFit)(rows, start, factorise)
+def data_prox(rows: GroupedRows, start: Start, factorise: Factorise) -> QuadraticProx:
+    return (QuadraticProx if rows.loss.quadratic else SplitProx)(rows, start, factorise)

@@ -11,7 +11,7 @@ from convexmtl.reference.losses import implement
 from convexmtl.reference.primal import centre
 
 
-class Units:
+class Rescaling:
     """The original has z = origin + self.y z′ and [x bases] = self.x [x′ bases′]; the rest follows."""
 
     def __init__(self, original: Problem) -> None:

@@ -22,19 +22,19 @@ from convexmtl.reference.conic import Program, attempts, check_program
 from convexmtl.reference.dual import Bound, lower_bound
 from convexmtl.reference.formulation import formulate
 from convexmtl.reference.norms import implement_norm
-from convexmtl.reference.units import Units
+from convexmtl.reference.rescaling import Rescaling
 
 _MAX_LEVEL = 1e12  # of the unit problem: more breaks the conic solvers. The proof uses the true level
 
 
-class Solver:
+class ConicSolver:
     """One problem and norm, formulated once, for any number of alphas or of radii."""
 
     def __init__(self, problem: Problem, norm: Norm, form: Form, solver: str, max_size: float) -> None:
         own = implement_norm(norm, problem.shape)
         check_program(own, max_size, problem)
         tries = attempts(solver, own.cone_sides(), max_size)
-        self.problem, self.norm, self.units = problem, norm, Units(problem)
+        self.problem, self.norm, self.units = problem, norm, Rescaling(problem)
         self.model = formulate(self.units.problem, norm, **asdict(form), max_size=max_size)
         # Each row's loss, and so its multiplier, is then of size 1.
         self.gain = len(problem.y) / (primal.loss_at(self.units.problem, 0.0) or 1.0)

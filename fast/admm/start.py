@@ -7,9 +7,9 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Part
+from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.certificate import balanced
-from convexmtl.fast.grid import Grid
-from convexmtl.fast.rows import Rows
+from convexmtl.fast.grouped_rows import GroupedRows
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,18 @@ class Start:
     split: dict[int, Floats] | None = None
 
 
-def at_zero(rows: Rows, beta: Floats, theta: Floats | None = None) -> Start:
+def at_zero(rows: GroupedRows, beta: Floats, theta: Floats | None = None) -> Start:
     z = rows.predict(rows.zeros(), beta) if len(beta) else np.zeros(len(rows.weights))
-    theta = rows.loss.pull(z) if theta is None else theta
+    theta = rows.loss.negative_gradient(z) if theta is None else theta
     if rows.effects.has_intercept:
         theta = balanced(theta, rows.weights)
     return Start((), beta, z, theta, rows.adjoint(theta)[0])
 
 
-def at_solution(rows: Rows, earlier: Solution, beta: Floats) -> Start:
+def at_solution(rows: GroupedRows, earlier: Solution, beta: Floats) -> Start:
     """`earlier` may answer another problem of the same shape, such as another fold."""
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
     z = rows.predict(grid.fibres(grid.inner(sum(part.to_array() for part in earlier.parts))), beta)
     on_kinks = rows.loss.kinked and len(earlier.dual) == rows.n_given  # z does not determine θ there
-    theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.pull(z)
+    theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.negative_gradient(z)
     return Start(earlier.parts, beta, z, theta, rows.adjoint(theta)[0], earlier.dual.split)

@@ -14,7 +14,7 @@ _TINY = 14
 _TRACK_FROM = 32
 
 
-class Shrinker:
+class Thresholding:
     def __init__(self, side: int) -> None:
         self._side = side
         self._precise = False

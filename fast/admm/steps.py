@@ -7,22 +7,24 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Norm, Overlapped, Ridge
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.admm import Admm
+from convexmtl.fast.admm.data_prox import Factorise, data_prox
+from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.iteration import Admm
+from convexmtl.fast.admm.norm_prox import Consensus, Sharing, Splitting
+from convexmtl.fast.admm.start import Start
 from convexmtl.fast.certificate import Candidate, DualNorm, Step
-from convexmtl.fast.fitting import Factorise, fit_for
-from convexmtl.fast.forms import Form
-from convexmtl.fast.grid import Grid
-from convexmtl.fast.rows import Rows
-from convexmtl.fast.splitting import Consensus, Sharing, Splitting
-from convexmtl.fast.start import Start
+from convexmtl.fast.grouped_rows import GroupedRows
+from convexmtl.fast.penalties import Form
 
 
-def steps(rows: Rows, norm: Norm, form: Form, start: Start, factorise: Factorise) -> Iterator[Step]:
+def admm_steps(
+    rows: GroupedRows, norm: Norm, form: Form, start: Start, factorise: Factorise
+) -> Iterator[Step]:
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
     descent = grid.fill(start.descent)
     split = splitting_for(grid, norm)
     _load(split, start, descent)
-    fit = fit_for(rows, start, factorise)
+    fit = data_prox(rows, start, factorise)
     admm = Admm(fit, split, form, descent)
 
     def dual_norm(fibres: Floats) -> DualNorm:

@@ -7,16 +7,17 @@ import numpy as np
 
 from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
 from convexmtl.core.problem import Problem, as_problem
-from convexmtl.fast import dense, methods
+from convexmtl.fast.admm.data_prox import factoriser
+from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.start import at_zero
+from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.driver import Limits
-from convexmtl.fast.fitting import factoriser
-from convexmtl.fast.forms import Ball
-from convexmtl.fast.grid import Grid
 from convexmtl.fast.losses import PiecewiseLinear
+from convexmtl.fast.method_choice import is_sparse, plan, simplest
 from convexmtl.fast.norms import dual_norm
-from convexmtl.fast.null import Null, null_of
-from convexmtl.fast.start import at_zero
+from convexmtl.fast.null_model import NullModel, null_model
+from convexmtl.fast.penalties import Ball
 
 _ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwarz bound
 _KINK_LIMITS = Limits(tol=1e-11, max_iter=3_000)
@@ -29,13 +30,13 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     For the overlapped norm it is an upper bound within a share `tol`. Where rows lie on a kink of the absolute or
     hinge loss it is an upper bound too: as a rule within 1e-4, but with effects it may be looser.
     """
-    norm = methods.simplest(as_norm(norm, as_problem(problem).shape), problem.shape)
+    norm = simplest(as_norm(norm, as_problem(problem).shape), problem.shape)
     if isinstance(norm, Ridge):
         return np.inf
-    sparse = isinstance(norm, Latent) and methods.is_sparse(problem)
+    sparse = isinstance(norm, Latent) and is_sparse(problem)
     if not sparse:
-        methods.plan(problem, norm, "admm")
-    null = null_of(problem)
+        plan(problem, norm, "admm")
+    null = null_model(problem)
     kinked = null.rows.loss.kinked
     if kinked and null.objective and null.rows.effects.size:
         null = null.refined(_KINK_LIMITS)
@@ -58,18 +59,20 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
 
 def ridge_ceiling(problem: Problem) -> float:
     """Where a path of ridges starts: far above each task's curvature Σ_i ω_i ‖x_i‖², so that W is near 0."""
-    return 30 * float(null_of(problem).rows.curvatures.sum(axis=1).max())
+    return 30 * float(null_model(problem).rows.curvatures.sum(axis=1).max())
 
 
-def _least_over_kinks(null: Null, norm: Norm, value: float) -> float:
+def _least_over_kinks(null: NullModel, norm: Norm, value: float) -> float:
     """On a kink θ is free within an interval. The least dual norm is the steepest descent over ‖W‖ ≤ 1."""
     rows, z = copy.copy(null.rows), null.start.z
     margin = 1e-8 * null.objective
-    rows.loss = tangent = PiecewiseLinear(0 * z, rows.loss.pull(z + margin), rows.loss.pull(z - margin))
+    rows.loss = tangent = PiecewiseLinear(
+        0 * z, rows.loss.negative_gradient(z + margin), rows.loss.negative_gradient(z - margin)
+    )
     if np.count_nonzero(tangent.low != tangent.high) <= rows.effects.size:
         return value
     start = at_zero(rows, 0 * null.start.beta, null.start.theta)
-    steps = dense.steps(rows, norm, Ball(null.objective / value), start, factoriser(rows))
+    steps = admm_steps(rows, norm, Ball(null.objective / value), start, factoriser(rows))
     for count, step in zip(range(1, _KINK_LIMITS.max_iter), steps, strict=False):
         if count % 10 == 0:
             candidate = step.propose()

@@ -1,6 +1,6 @@
 """ADMM's step on the norm: one copy of the tensor per mode, each with its own step size τ_k.
 
-Block k holds u = X/√τ_k + √τ_k Y, where X is its tensor and Y its share of the subgradient; thresholding u
+Copy k holds u = X/√τ_k + √τ_k Y, where X is its tensor and Y its share of the subgradient; thresholding u
 separates the two. Latent blocks *sum* to W and share one Y. Overlapped blocks *equal* W and their Ys sum to G.
 """
 
@@ -12,10 +12,10 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.tensors import Dense, Part
+from convexmtl.fast.admm.grid import Grid, Unfolding
+from convexmtl.fast.admm.thresholding import Thresholding
 from convexmtl.fast.certificate import DualNorm, Point
-from convexmtl.fast.forms import Form
-from convexmtl.fast.grid import Grid, Unfolding
-from convexmtl.fast.shrinker import Shrinker
+from convexmtl.fast.penalties import Form
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Share:
     change: Floats
 
 
-class Block:
+class Copy:
     def __init__(self, grid: Grid, mode: int | None, weight: float) -> None:
         self.unfolding, self.weight = Unfolding(grid, mode), weight
-        self.shrinker = Shrinker(min(self.unfolding.height, grid.size // self.unfolding.height))
+        self.thresholding = Thresholding(min(self.unfolding.height, grid.size // self.unfolding.height))
         self.root = 1.0  # √τ_k
         self.x = self.u = np.zeros(0)
         self.revived = False
@@ -46,7 +46,7 @@ class Block:
         state[:] = (ratio - 1 / ratio) * self.x + self.u / ratio
         self.u, self.x, self.change, self.root = state, primal, change, step**0.5
         self.wide_u, self.wide_x = self.unfolding.wide(self.u), self.unfolding.wide(self.x)
-        self.shrinker.forget()
+        self.thresholding.forget()
 
     def sizes(self) -> tuple[float, float]:
         """‖X‖_F and ‖Y‖_F"""
@@ -58,13 +58,13 @@ class Block:
 
     def svd(self) -> tuple[Floats, Floats, Floats]:
         """The unfolding of X."""
-        short, values, long = self.shrinker.svd(self.wide_u)
+        short, values, long = self.thresholding.svd(self.wide_u)
         left, right = (short, long) if len(short) == self.unfolding.height else (long, short)
         return left, self.root * values, right
 
     def basis(self) -> Floats:
         """The left singular vectors of X."""
-        basis = self.shrinker.basis
+        basis = self.thresholding.basis
         return basis if len(basis) == self.unfolding.height else np.linalg.qr(self.wide_u.T @ basis)[0]
 
 
@@ -75,7 +75,7 @@ class Splitting(ABC):
 
     def __init__(self, grid: Grid, weights: Iterable[tuple[int | None, float]]) -> None:
         self.grid = grid
-        self.every = [Block(grid, mode, weight) for mode, weight in weights]
+        self.every = [Copy(grid, mode, weight) for mode, weight in weights]
         self.blocks = self.every[:]  # those in play
 
     def move(self, steps: Floats, share: Share) -> None:
@@ -86,14 +86,14 @@ class Splitting(ABC):
 
     def forget(self) -> None:
         for block in self.blocks:
-            block.shrinker.forget()
+            block.thresholding.forget()
 
     def shrink(self, form: Form) -> None:
-        spectra = [block.shrinker.decompose(block.wide_u) for block in self.blocks]
+        spectra = [block.thresholding.decompose(block.wide_u) for block in self.blocks]
         rates = [block.weight * block.root for block in self.blocks]
         level = form.shrink(spectra, rates) if rates else 0.0
         for block, rate in zip(self.blocks, rates, strict=True):
-            block.shrinker.shrink(block.wide_u, level * rate, block.wide_x)
+            block.thresholding.shrink(block.wide_u, level * rate, block.wide_x)
 
     def narrow(self) -> None:
         """Rest the blocks that the first step shows no use for."""
@@ -158,11 +158,11 @@ class Sharing(Splitting):
         return DualNorm(max(block.unfolding.operator_norm(flat) / block.weight for block in self.every))
 
     def narrow(self) -> None:
-        self.blocks = [block for block in self.blocks if block.shrinker.rank] or self.blocks
+        self.blocks = [block for block in self.blocks if block.thresholding.rank] or self.blocks
 
     def revise(self, descent: Floats) -> bool:
         """Rest the components that are zero; wake one when it is what limits the dual point. It then stays."""
-        used = [block for block in self.blocks if block.shrinker.rank or block.revived]
+        used = [block for block in self.blocks if block.thresholding.rank or block.revived]
         if len(used) == len(self.every):
             return False
         top = max(self.every, key=lambda block: block.unfolding.operator_norm(descent) / block.weight)

@@ -10,13 +10,13 @@ from convexmtl.core.norms import Constraint, Norm, Ridge, as_form, as_forms
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
+from convexmtl.reference.conic_solver import ConicSolver
 from convexmtl.reference.design import beside_design, weights_design
 from convexmtl.reference.evaluation import dual_norm
 from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 from convexmtl.reference.primal import predictions
-from convexmtl.reference.solving import Solver
 
 
 def solve(
@@ -37,7 +37,7 @@ def solve(
     `converged=False`, and a ConvergenceWarning states its gap.
     """
     form = as_form(alpha, radius)
-    return Solver(problem, norm_for(problem, norm), form, solver, max_size).solve(form, tol, max_seconds)
+    return ConicSolver(problem, norm_for(problem, norm), form, solver, max_size).solve(form, tol, max_seconds)
 
 
 def path(
@@ -63,7 +63,7 @@ def path(
     forms = as_forms(alphas, radii, n_alphas, top)
     if not forms:
         raise ValueError("a path needs at least one alpha or radius")
-    compiled = Solver(problem, norm, forms[0], solver, max_size)
+    compiled = ConicSolver(problem, norm, forms[0], solver, max_size)
     return [compiled.solve(form, tol, max_seconds) for form in forms]
 
 
@@ -72,7 +72,7 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, max_size:
     norm = norm_for(problem, norm)
     if isinstance(norm, Ridge):
         return math.inf
-    null = Solver(problem, Ridge(), Constraint(0.0), "auto", max_size)
+    null = ConicSolver(problem, Ridge(), Constraint(0.0), "auto", max_size)
     fit, loss, omega = null.solve(Constraint(0.0), 1e-8), implement(problem.loss), problem.row_weights
     theta, design = fit.dual.rows, weights_design(problem)
     at_corner = np.abs(predictions(problem, fit) - problem.y) <= 1e-7 * null.units.y

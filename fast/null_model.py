@@ -8,24 +8,24 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast.admm import Admm
+from convexmtl.fast.admm.data_prox import data_prox, factoriser
+from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.iteration import Admm
+from convexmtl.fast.admm.norm_prox import Sharing
+from convexmtl.fast.admm.start import Start, at_zero
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.driver import Limits, Proof, drive
-from convexmtl.fast.fitting import factoriser, fit_for
-from convexmtl.fast.forms import Ball, Form
-from convexmtl.fast.grid import Grid
-from convexmtl.fast.rows import Rows
-from convexmtl.fast.splitting import Sharing
-from convexmtl.fast.start import Start, at_zero
+from convexmtl.fast.grouped_rows import GroupedRows
+from convexmtl.fast.penalties import Ball, Form
 
 _KINKED_TOL, _MAX_ITER = 1e-4, 200
 
 
 @dataclass(frozen=True)
-class Null:
+class NullModel:
     """Shared by every solve of one problem, from any thread; never changed."""
 
-    rows: Rows
+    rows: GroupedRows
     start: Start
     objective: float  # F₀
 
@@ -45,33 +45,33 @@ class Null:
         """This model itself; then ADMM with no tensor, on a grid that holds only the tasks with rows."""
         rows, start = self.rows, self.start
         yield Step(0.0, lambda: _candidate(rows, start.beta, start.theta))
-        n_tasks, fit = len(rows.cells), fit_for(rows, start, factoriser(rows))
+        n_tasks, fit = len(rows.cells), data_prox(rows, start, factoriser(rows))
         grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
         for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel()):
             yield Step(error, lambda: _candidate(rows, fit.beta, fit.theta()))
 
-    def refined(self, limits: Limits) -> "Null":
+    def refined(self, limits: Limits) -> "NullModel":
         proof = self.proof(Ball(0.0))
         drive(self.steps(), proof, limits)
         theta = proof.bound.theta if self.rows.loss.kinked else None
         start = at_zero(self.rows, proof.point.beta, theta)
-        return Null(self.rows.near(start.z), start, proof.objective)
+        return NullModel(self.rows.near(start.z), start, proof.objective)
 
 
-def null_of(problem: Problem) -> Null:
+def null_model(problem: Problem) -> NullModel:
     return problem.derived(_fit)
 
 
-def _fit(problem: Problem) -> Null:
-    rows, perfect = Rows(problem), problem.perfect_intercept()
+def _fit(problem: Problem) -> NullModel:
+    rows, perfect = GroupedRows(problem), problem.perfect_intercept()
     beta = np.zeros(rows.effects.size)
     if problem.intercept:
         beta[-1] = rows.loss.centre(rows.weights) if perfect is None else perfect
     if perfect is not None:  # iterating would leave rounding error in F₀, or chase the intercept to infinity
-        return Null(rows, at_zero(rows, beta, np.zeros(len(rows.weights))), 0.0)
+        return NullModel(rows, at_zero(rows, beta, np.zeros(len(rows.weights))), 0.0)
     start = at_zero(rows, beta)
     rows = rows.near(start.z)
-    null = Null(rows, start, rows.fit(start.z, beta))
+    null = NullModel(rows, start, rows.fit(start.z, beta))
     if null.objective == 0 or not len(beta):
         return null
     # θ has half the digits of the gap, so a smooth loss goes as far as rounding in a sum over the rows allows.
@@ -79,9 +79,9 @@ def _fit(problem: Problem) -> Null:
     return null.refined(Limits(_KINKED_TOL if rows.loss.kinked else rounding, _MAX_ITER))
 
 
-def _point(rows: Rows, beta: Floats) -> Point:
+def _point(rows: GroupedRows, beta: Floats) -> Point:
     return Point(rows.zeros(), 0.0, beta, tuple)
 
 
-def _candidate(rows: Rows, beta: Floats, theta: Floats) -> Candidate:
+def _candidate(rows: GroupedRows, beta: Floats, theta: Floats) -> Candidate:
     return Candidate(_point(rows, beta), theta, lambda _: DualNorm(0.0))

@@ -19,7 +19,7 @@ _LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
 _STALE = 1.25  # the mismatch of two metrics from which a new factorisation saves more than it costs
 
 
-class Rows:
+class GroupedRows:
     """The rows of positive weight, in the order of their tasks."""
 
     def __init__(self, problem: Problem) -> None:
@@ -48,7 +48,7 @@ class Rows:
         )
         self._identity = problem.x is None and len(self.cells) == len(self.order)
 
-    def near(self, z: Floats) -> "Rows":
+    def near(self, z: Floats) -> "GroupedRows":
         """These rows, under the loss's metric at z if that is far from the one in use."""
         metric = self.loss.metric(z)
         if metric is None or (np.ndim(self.metric) and _mismatch(metric, self.metric, self.weights) < _STALE):
