@@ -24,7 +24,7 @@ class Limits:
     deadline: float = np.inf  # on the clock of time.monotonic
 
     @classmethod
-    def checked(cls, tol: float, max_iter: int, max_seconds: float | None) -> "Limits":
+    def checked(cls, tol: float, max_iter: int, max_seconds: float | None) -> Limits:
         seconds = np.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)
         return cls(
             as_positive(tol, "tol"), as_integer(max_iter, "max_iter", least=1), time.monotonic() + seconds

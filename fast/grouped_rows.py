@@ -48,7 +48,7 @@ class GroupedRows:
         )
         self._identity = problem.x is None and len(self.cells) == len(self.order)
 
-    def near(self, z: Floats) -> "GroupedRows":
+    def near(self, z: Floats) -> GroupedRows:
         """These rows, under the loss's metric at z if that is far from the one in use."""
         metric = self.loss.metric(z)
         if metric is None or (np.ndim(self.metric) and _mismatch(metric, self.metric, self.weights) < _STALE):

@@ -50,7 +50,7 @@ class NullModel:
         for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel()):
             yield Step(error, lambda: _candidate(rows, fit.beta, fit.theta()))
 
-    def refined(self, limits: Limits) -> "NullModel":
+    def refined(self, limits: Limits) -> NullModel:
         proof = self.proof(Ball(0.0))
         drive(self.steps(), proof, limits)
         theta = proof.bound.theta if self.rows.loss.kinked else None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,6 @@ from convexmtl.core.losses import Loss, as_loss
 
 MAX_ENTRIES = 2**62  # every entry of W needs an int64 position
 MAX_EFFECT_SIZE = 100_000_000
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -174,7 +173,7 @@ class Problem:
         found = float(np.clip(0.0, low.max(), high.min())) if self.intercept else 0.0
         return found if low.max() - rounding <= found <= high.min() + rounding else None
 
-    def derived(self, build: Callable[["Problem"], T]) -> T:
+    def derived[T](self, build: Callable[[Problem], T]) -> T:
         """`build(self)`, computed once. It lives and dies with this problem, and is not pickled or copied."""
         known: dict[object, T] = vars(self)["_derived"]
         if build not in known:

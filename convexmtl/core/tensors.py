@@ -20,7 +20,7 @@ class Factors:
     singular_values: Floats
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Factors":
+    def of(cls, matrix: Floats) -> Factors:
         vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
         return cls(vectors, values)
 
@@ -64,13 +64,13 @@ class Factored:
     columns: Ints | None = None
 
     @classmethod
-    def zero(cls, shape: Shape, mode: int) -> "Factored":
+    def zero(cls, shape: Shape, mode: int) -> Factored:
         return cls(
             shape, mode, np.zeros((shape[mode], 0)), np.zeros(0), np.zeros((1, 0)), np.zeros(1, np.int64)
         )
 
     @classmethod
-    def from_array(cls, tensor: Floats, mode: int) -> "Factored":
+    def from_array(cls, tensor: Floats, mode: int) -> Factored:
         left, values, right = np.linalg.svd(unfold(tensor, mode), full_matrices=False)
         keep = values > 0
         return cls(tensor.shape, mode, left[:, keep], values[keep], right[keep].T)

@@ -22,7 +22,7 @@ class Component:
     right: Floats
 
     @classmethod
-    def zero(cls, unfolding: SparseUnfolding, weight: float) -> "Component":
+    def zero(cls, unfolding: SparseUnfolding, weight: float) -> Component:
         short, long = unfolding.shape
         return cls(unfolding, weight, np.zeros((short, 0)), np.zeros(0), np.zeros((long, 0)))
 
@@ -31,12 +31,12 @@ class Component:
         root = np.sqrt(self.values)
         return np.multiply(self.left, root, dtype=precision), np.multiply(self.right, root, dtype=precision)
 
-    def with_product(self, left: Reals, right: Reals) -> "Component":
+    def with_product(self, left: Reals, right: Reals) -> Component:
         basis, triangle = np.linalg.qr(left.astype(float))
         long, values, rotation = thin_svd(right @ triangle.T)
         return replace(self, left=basis @ rotation, values=values, right=long)
 
-    def with_core(self, u: Floats, values: Floats, v: Floats) -> "Component":
+    def with_core(self, u: Floats, values: Floats, v: Floats) -> Component:
         """The matrix left (u diag(values) vᵀ) rightᵀ."""
         keep = values > 0
         return replace(self, left=self.left @ u[:, keep], values=values[keep], right=self.right @ v[:, keep])

@@ -11,12 +11,10 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
-R = TypeVar("R")
 MAX_THREADS = 8
 _ALONE = ContextVar("alone", default=False)
 
@@ -60,7 +58,7 @@ def available() -> int:
         return count
 
 
-def alone(job: Callable[..., R], *arguments: Any) -> R:
+def alone[R](job: Callable[..., R], *arguments: Any) -> R:
     """Run `job` on this thread only, as one of several side by side."""
     token = _ALONE.set(True)
     try:
@@ -70,7 +68,7 @@ def alone(job: Callable[..., R], *arguments: Any) -> R:
         _ALONE.reset(token)
 
 
-def each(job: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
+def each[T, R](job: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     """The results in order. They do not depend on the number of threads."""
     if len(pieces) < 2 or available() == 1:
         return [job(piece) for piece in pieces]

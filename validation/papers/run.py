@@ -59,7 +59,7 @@ def walk(problem: Problem, norm: str, alphas: Floats) -> Iterator[Solution]:
         yield fit
 
 
-def least(candidates: Iterable[T], score: Callable[[T], float]) -> tuple[T, float]:
+def least[T](candidates: Iterable[T], score: Callable[[T], float]) -> tuple[T, float]:
     """The best candidate and its score, leaving off once two in a row have failed to improve."""
     best, since = None, 0
     for candidate in candidates:
