@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,6 @@ from convexmtl.columns.labels import Levels
 from convexmtl.columns.summaries import CategorySummary, NumberSummary, Summary, summarise
 from convexmtl.core.arrays import Floats, Ints
 
-MAX_CATEGORIES = 200  # per column; the rarer ones share the indicators' baseline
 _BLOCK = 2**16  # entries encoded at a time, to stay in cache
 
 
@@ -51,7 +51,7 @@ class Number:
     def indicators(self) -> list[bool]:
         return [self.two_valued, True][: len(self.centres)]
 
-    def read(self, column: "pd.Series[Any]") -> NDArray[Any]:
+    def read(self, column: pd.Series[Any]) -> NDArray[Any]:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
             return column.to_numpy()  # always finite, and cheaper to convert a block at a time
         return as_numbers(column, f"column {self.name!r}")
@@ -76,7 +76,7 @@ class Category:
         weights, total, n_rows = summary.weights, summary.weights.total(), summary.rows.total()
         # A category seen once tells nothing about any other row, so a column of identifiers keeps none.
         useful = [key for key, count in summary.rows.items() if 1 < count < n_rows]
-        kept = sorted(useful, key=lambda key: -summary.rows[key])[:MAX_CATEGORIES]
+        kept = sorted(useful, key=lambda key: -summary.rows[key])
         if not kept:
             return None
         labels = Levels(key for key in kept if key is not None).to_json()
@@ -96,7 +96,7 @@ class Category:
     def _levels(self) -> Levels:
         return Levels(self.labels)
 
-    def read(self, column: "pd.Series[Any]") -> Ints:
+    def read(self, column: pd.Series[Any]) -> Ints:
         return self._levels.codes(column, missing=len(self.labels))
 
     def write(self, values: Any, out: Floats) -> None:
@@ -108,21 +108,36 @@ class FeatureEncoder:
     """Encoded column j is (raw_j − centres[j]) / scales[j], where raw_j is a number or an indicator.
 
     A missing number is the training mean. A rare or unseen category has every indicator at 0.
-    `ignored` names the columns that carry nothing: empty, constant, or different in every row.
+    `ignored` names the columns that carry nothing: empty, constant, or different in every row. `grouped` names
+    those with more than `most_categories`, which get no indicators and are left to the caller.
     """
 
     columns: tuple[Number | Category, ...]
     ignored: tuple[Hashable, ...]
+    grouped: tuple[Hashable, ...] = ()
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, weights: Floats | None = None, *, standardize: bool = True) -> Self:
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        weights: Floats | None = None,
+        *,
+        standardize: bool = True,
+        most_categories: float = np.inf,
+    ) -> Self:
         """`weights`, one per row, are positive."""
         weights = np.ones(len(frame)) if weights is None else weights
         summaries = {name: summarise(column, weights) for name, column in frame.items()}
-        return cls.from_summaries(summaries, standardize=standardize)
+        return cls.from_summaries(summaries, standardize=standardize, most_categories=most_categories)
 
     @classmethod
-    def from_summaries(cls, summaries: Mapping[Hashable, Summary], *, standardize: bool = True) -> Self:
+    def from_summaries(
+        cls,
+        summaries: Mapping[Hashable, Summary],
+        *,
+        standardize: bool = True,
+        most_categories: float = np.inf,
+    ) -> Self:
         found = {
             name: Number.of(name, summary, standardize)
             if isinstance(summary, NumberSummary)
@@ -130,7 +145,14 @@ class FeatureEncoder:
             for name, summary in summaries.items()
         }
         ignored = tuple(name for name, column in found.items() if column is None)
-        return cls(tuple(column for column in found.values() if column is not None), ignored)
+        grouped = tuple(
+            name
+            for name, each in found.items()
+            if isinstance(each, Category) and len(each.labels) > most_categories
+        )
+        return cls(
+            tuple(each for name, each in found.items() if each and name not in grouped), ignored, grouped
+        )
 
     @property
     def names(self) -> list[str]:
@@ -150,10 +172,25 @@ class FeatureEncoder:
         return tuple(flag for column in self.columns for flag in column.indicators)
 
     @property
+    def spans(self) -> list[tuple[Number | Category, range]]:
+        """Each column, and the encoded columns that it fills."""
+        edges = accumulate((len(column.centres) for column in self.columns), initial=0)
+        return [(column, range(*ends)) for column, ends in zip(self.columns, pairwise(edges), strict=True)]
+
+    @property
+    def two_valued(self) -> list[int]:
+        """One encoded column for each column that takes two values."""
+        return [
+            span[0]
+            for column, span in self.spans
+            if (column.two_valued if isinstance(column, Number) else len(span) <= 2)
+        ]
+
+    @property
     def kinds(self) -> dict[Hashable, str]:
         """Each column of the fitted frame as "number", "category" or "ignored"."""
         used = {column.name: type(column).__name__.lower() for column in self.columns}
-        return used | dict.fromkeys(self.ignored, "ignored")
+        return used | dict.fromkeys(self.grouped, "category") | dict.fromkeys(self.ignored, "ignored")
 
     def transform(self, frame: pd.DataFrame) -> Floats:
         """The (rows, encoded columns) matrix."""
@@ -165,13 +202,13 @@ class FeatureEncoder:
     def blocks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Floats]]:
         """Runs of rows, each with the transpose of its part of the matrix."""
         values = [column.read(frame[column.name]) for column in self.columns]
-        edges = np.cumsum([0, *(len(column.centres) for column in self.columns)])
-        step = max(2048, _BLOCK // max(int(edges[-1]), 1))
+        spans, width = self.spans, len(self.centres)
+        step = max(2048, _BLOCK // max(width, 1))
         for start in range(0, len(frame), step):
             rows = slice(start, min(start + step, len(frame)))
-            block = np.empty((edges[-1], rows.stop - start))
-            for column, read, first, last in zip(self.columns, values, edges, edges[1:], strict=False):
-                column.write(read[rows], block[first:last])
+            block = np.empty((width, rows.stop - start))
+            for (column, span), read in zip(spans, values, strict=True):
+                column.write(read[rows], block[span.start : span.stop])
             yield rows, block
 
     def to_json(self) -> dict[str, Any]:

@@ -1,0 +1,38 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from convexmtl.columns.copies import fingerprints, originals
+
+
+def find(frame, y):
+    return originals(*fingerprints(frame, np.asarray(y, float)[:, None]))
+
+
+def tables(seed):
+    rng = np.random.default_rng(seed)
+    group, cell = rng.integers(30, size=900), rng.permutation(2000)[:900]
+    groups, cells = pd.DataFrame({"g": group}), pd.DataFrame({"u": cell // 40, "i": cell % 40})
+    return {
+        "measurements": (groups.assign(x=rng.normal(size=900)), rng.normal(size=900)),
+        "replicates": (groups, rng.normal(size=900)),
+        "marks": (groups, np.rint(rng.normal(50, 12, 900))),
+        "ratings": (cells, rng.integers(5, size=900)),
+        "yes or no": (groups, rng.random(900) < rng.beta(0.3, 0.3, 30)[group]),
+        "rare events": (groups, rng.random(900) < 0.01),
+        "counts": (groups, rng.poisson(np.exp(rng.normal(size=30))[group])),
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_agree_by_chance_are_observations_and_pasted_ones_are_not(seed):
+    for name, (frame, y) in tables(seed).items():
+        assert find(frame, y).tolist() == list(range(900)), name
+        assert find(pd.concat([frame, frame]), np.r_[y, y]).tolist() == 2 * list(range(900)), name
+
+
+@pytest.mark.parametrize("name", ["measurements", "replicates", "ratings"])
+def test_a_part_pasted_many_times(name):
+    frame, y = tables(0)[name]
+    rows = np.r_[np.arange(900), np.tile(np.arange(50), 7)]
+    assert find(frame.iloc[rows], y[rows]).tolist() == rows.tolist()
