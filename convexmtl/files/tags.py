@@ -48,6 +48,9 @@ RECORDS = {
     # Gaussian processes
     "low-rank kernel": "core.kernels:LowRank",
     "diagonal kernel": "core.kernels:Diagonal",
+    "gp model": "gp.model:GPModel",
+    "gp axis": "gp.axes:Axis",
+    "gp posterior": "gp.storage:StoredPosterior",
     "calibration": "intervals:Calibration",
     # Columns
     "levels": "columns.labels:Levels",

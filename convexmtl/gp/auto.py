@@ -39,11 +39,11 @@ class Trial:
     def loss(self) -> float:
         return float(np.mean(self.errors**2))
 
-    def without(self, blocks: Sequence[str], axis: int) -> "Trial":
+    def without(self, blocks: Sequence[str], axis: int) -> Trial:
         fits = [Fit(fit.data, fit.mixture.without(blocks, axis), fit.x) for fit in self.fits]
         return replace(self, fits=fits)
 
-    def improves_on(self, other: "Trial") -> bool:
+    def improves_on(self, other: Trial) -> bool:
         """By enough to be worth more work: a thousandth of the loss, and 0.0001 of the variance of y."""
         return other.loss - self.loss > max(1e-3 * self.loss, 1e-4)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexmtl.columns import FeatureEncoder, Levels, as_frame, label_key
+from convexmtl.columns import FeatureEncoder, Levels
 from convexmtl.core.arrays import Floats, Ints
 
 
@@ -22,7 +22,7 @@ class Axis:
     positions: Ints
 
     @classmethod
-    def of(cls, column: "pd.Series[Any]", side: pd.DataFrame | None) -> Self:
+    def of(cls, column: pd.Series[Any], side: pd.DataFrame | None) -> Self:
         levels = rated = Levels.of(column)
         codes = rated.codes(column)
         if side is not None:
@@ -52,21 +52,3 @@ class Axis:
         # Columns are ordered by content, so that neither their order nor a category's spelling matters.
         fingerprints = np.random.default_rng(0).standard_normal(len(matrix)) @ matrix
         return matrix[:, np.argsort(fingerprints)], encoder.kinds
-
-
-def as_side_table(table: Any, task: Hashable) -> pd.DataFrame:
-    """The table indexed by label: by its column of the task's name if it has one, else by its own index."""
-    name = f"the side table for {task!r}"
-    frame = table.to_frame() if isinstance(table, pd.Series) else as_frame(table, name)
-    if isinstance(task, str) and task in frame.columns:
-        frame = frame.set_index(task)
-    if frame.index.nlevels > 1:
-        raise ValueError(
-            f"{name} must be indexed by one label, but its index has {frame.index.nlevels} levels"
-        )
-    if frame.index.hasnans:
-        raise ValueError(f"{name} has no label in row {frame.index.isna().argmax()}")
-    keys = pd.Index([label_key(label) for label in frame.index.tolist()])
-    if keys.has_duplicates:
-        raise ValueError(f"{name} lists the label {keys[keys.duplicated()][0]!r} more than once")
-    return frame

@@ -9,18 +9,21 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from convexmtl.columns import Levels, as_frame, as_target, find_columns, match_columns, task_codes
+from convexmtl.columns import as_frame, as_target, find_columns
+from convexmtl.columns.sides import side_tables
 from convexmtl.columns.summaries import NumberSummary
 from convexmtl.core.arrays import Floats, as_integer, as_positive
 from convexmtl.core.errors import TooLargeError
-from convexmtl.core.gp import GPProblem, Posterior
+from convexmtl.core.gp import GPProblem
 from convexmtl.fast import solve_gp
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.models import State, save_model
 from convexmtl.gp import auto, slides
-from convexmtl.gp.axes import Axis, as_side_table
+from convexmtl.gp.axes import Axis
+from convexmtl.gp.model import GPModel
 from convexmtl.gp.observations import Observations
-from convexmtl.gp.storage import posterior_from_state, posterior_to_state
+from convexmtl.gp.storage import StoredPosterior
+from convexmtl.intervals import Calibration
 
 KERNELS = ("auto", "side", "self_measuring", "product")
 MAX_ROWS = 20_000_000
@@ -96,32 +99,37 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         problem = GPProblem(rows, cols, standard, tuned.terms, tuned.noise)
         posterior = solve_gp(problem, tol=tol, start=tuned.start / tuned.noise, samples=samples)
+        stored = StoredPosterior.of(posterior, tol, samples)
+        model = GPModel(frame.columns.tolist(), axes, centre, unit, tuned.noise, stored, Calibration())
         facts = {
-            "columns": frame.columns.tolist(),
-            "tasks": tasks,
-            "centre": centre,
-            "unit": unit,
-            "side": [list(encoded[name][1].items()) if name in encoded else None for name in tasks],
-            "variances": tuned.variances,
+            "side": {name: kinds for name, (_, kinds) in encoded.items()},
+            "variances": {(row, col): variance for row, col, variance in tuned.variances},
             "history": tuned.history,
             "n_rounds": tuned.n_rounds,
             "bandwidths": tuned.bandwidths,
-            "tol": tol,
-            "samples": samples,
+            "copies": None,
         }
-        return self._hold(facts, list(axes.values()), posterior)
+        return self._hold(model, facts)
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The posterior mean; with `return_std`, also the deviation of a new observation, noise included."""
         check_is_fitted(self)
-        frame = match_columns(X, self._facts["columns"], type(self).__name__)
-        levels = {name: axis.levels for name, axis in zip(self.tasks_, self._axes, strict=True)}
-        codes = task_codes(frame, levels, consequence="they get the prior, with its wider spread")
-        rows, cols = (axis.positions[each] for axis, each in zip(self._axes, codes.T, strict=True))
-        mean: Floats = self.y_mean_ + self.y_scale_ * self.posterior_.mean(rows, cols)
-        if not return_std:
-            return mean
-        return mean, self.y_scale_ * np.sqrt(self.posterior_.variance(rows, cols) + self.problem_.noise)
+        return self.model_.predict(X, return_std)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """(low, high), between which a new observation lies with probability `level`."""
+        check_is_fitted(self)
+        return self.model_.predict_interval(X, level)
+
+    @property
+    def task_counts_(self) -> pd.Series[int]:
+        """The training rows of each task that has any."""
+        check_is_fitted(self)
+        places, copies = self.problem_.tasks, self._facts["copies"]
+        rows = pd.Series(1 if copies is None else copies, range(len(places)), name="rows")
+        counts = rows.groupby([*places.T[: len(self.tasks_)]]).sum()
+        labels = [each[counts.index.get_level_values(k)] for k, each in enumerate(self.levels_.values())]
+        return counts.set_axis(pd.MultiIndex.from_arrays(labels, names=self.tasks_))
 
     def save(self, path: FilePath) -> None:
         """Write the model for `convexmtl.load`. The file holds the training labels and targets."""
@@ -130,50 +138,46 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def to_state(self) -> State:
         check_is_fitted(self)
         seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        return {
-            "parameters": {"kernel": self.kernel, "random_state": seed},
-            "facts": self._facts,
-            "axes": [{"labels": axis.levels.to_json(), "positions": axis.positions} for axis in self._axes],
-            "posterior": posterior_to_state(self.posterior_),
+        stored = self.model_.stored
+        parameters = {
+            "tasks": self.tasks_,
+            "kernel": self.kernel,
+            "tol": stored.tol,
+            "samples": stored.samples,
         }
+        return {"parameters": parameters | {"random_state": seed}, "model": self.model_, "facts": self._facts}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        facts = state["facts"]
-        model = cls(facts["tasks"], tol=facts["tol"], samples=facts["samples"], **state["parameters"])
-        axes = [Axis(Levels(axis["labels"]), axis["positions"]) for axis in state["axes"]]
-        return model._hold(facts, axes, posterior_from_state(state["posterior"], model.tol, model.samples))
+        return cls(**state["parameters"])._hold(state["model"], state["facts"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.string = True
         return tags
 
-    def _hold(self, facts: State, axes: list[Axis], posterior: Posterior) -> Self:
-        self._facts, self._axes = facts, axes
-        self.posterior_, self.problem_ = posterior, posterior.problem
-        self.tasks_: list[Hashable] = facts["tasks"]
-        self.n_features_in_, self.n_rows_ = len(facts["columns"]), len(self.problem_.y)
-        self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in facts["columns"]):
-            self.feature_names_in_ = np.array(facts["columns"], dtype=object)
+    def _hold(self, model: GPModel, facts: State) -> Self:
+        self.model_, self._facts = model, facts
+        self.posterior_ = model.stored.posterior
+        self.problem_ = self.posterior_.problem
+        self.tasks_ = list(model.axes)
+        self.n_features_in_ = len(model.columns)
+        self.n_rows_ = len(self.problem_.y) if facts["copies"] is None else int(facts["copies"].sum())
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in model.columns):
+            self.feature_names_in_ = np.array(model.columns, dtype=object)
         self.levels_ = {
-            name: axis.levels.labels[np.argsort(axis.positions[:-1])]
-            for name, axis in zip(self.tasks_, axes, strict=True)
+            name: axis.levels.labels[np.argsort(axis.positions[:-1])] for name, axis in model.axes.items()
         }
-        self.side_columns_ = {
-            name: dict(kinds)
-            for name, kinds in zip(self.tasks_, facts["side"], strict=True)
-            if kinds is not None
-        }
-        self.y_mean_, self.y_scale_ = facts["centre"], facts["unit"]
-        squared = self.y_scale_ * self.y_scale_
-        self.noise_ = squared * self.problem_.noise
-        terms = pd.DataFrame(facts["variances"], columns=["row kernel", "column kernel", "variance"])
-        terms["variance"] *= squared
+        self.side_columns_, self.n_rounds_ = facts["side"], facts["n_rounds"]
+        self.bandwidths_ = facts["bandwidths"]
+        self.y_mean_, self.y_scale_ = model.centre, model.unit
+        squared = model.unit * model.unit
+        self.noise_ = squared * model.noise
+        terms = pd.DataFrame(list(facts["variances"]), columns=["row kernel", "column kernel"])
+        terms["variance"] = squared * np.array([*facts["variances"].values()])
         self.terms_ = terms.sort_values("variance", ascending=False, ignore_index=True, kind="stable")
-        self.n_rounds_, self.bandwidths_ = facts["n_rounds"], facts["bandwidths"]
-        self.history_ = self.y_scale_ * pd.Series(facts["history"], dtype=float, name="rmse").rename_axis(
+        self.history_ = model.unit * pd.Series(facts["history"], dtype=float, name="rmse").rename_axis(
             "round"
         )
         return self
@@ -195,13 +199,9 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return list(tasks)
 
     def _side_tables(self, frame: pd.DataFrame, tasks: list[Hashable]) -> dict[Hashable, pd.DataFrame]:
-        if not isinstance(self.side, Mapping | None):
-            raise TypeError(f"side must map task columns to tables, as in side={{{tasks[0]!r}: table}}")
-        given = {key: table for key, table in (self.side or {}).items() if table is not None}
-        if self.kernel in ("side", "product") and not given:
+        tables = {side.column: side.attributes for side in side_tables(self.side, frame)}
+        if self.kernel in ("side", "product") and not tables:
             raise ValueError(f"kernel={self.kernel!r} needs a side table, as in side={{{tasks[0]!r}: table}}")
-        names = find_columns(frame, list(given), "side")
-        tables = {name: as_side_table(table, name) for name, table in zip(names, given.values(), strict=True)}
         return {} if self.kernel == "self_measuring" else tables
 
 

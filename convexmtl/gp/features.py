@@ -50,7 +50,7 @@ class Features:
             tuple(kept), np.arange(len(kept)).repeat(widths), LowRank(np.hstack([*kept.values()])), shares
         )
 
-    def extended(self, blocks: Mapping[str, Floats]) -> "Features":
+    def extended(self, blocks: Mapping[str, Floats]) -> Features:
         more = Features.of(blocks, self.shares)
         return Features(
             self.names + more.names[1:],
@@ -62,18 +62,18 @@ class Features:
             self.shares,
         )
 
-    def only(self, kept: Ints) -> "Features":
+    def only(self, kept: Ints) -> Features:
         """The blocks at these ascending positions."""
         columns = np.isin(self.blocks, kept)
         kernel = LowRank(self.kernel.factor[:, columns], self.kernel.weights[columns])
         names = tuple(self.names[block] for block in kept)
         return Features(names, np.searchsorted(kept, self.blocks[columns]), kernel, self.shares)
 
-    def head(self, n_levels: int) -> "Features":
+    def head(self, n_levels: int) -> Features:
         kernel = LowRank(self.kernel.factor[:n_levels], self.kernel.weights)
         return replace(self, kernel=kernel, shares=self.shares[:n_levels])
 
-    def reweighted(self, relevances: Floats) -> "Features":
+    def reweighted(self, relevances: Floats) -> Features:
         return replace(self, kernel=self.kernel.reweighted(relevances))
 
     @cached_property

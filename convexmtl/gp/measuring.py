@@ -66,7 +66,7 @@ def _missed_factors(data: Observations, residuals: Floats) -> tuple[Floats, Floa
     row_scale, col_scale = ((counts + 0.5 * counts.mean()) ** -0.5 for counts in data.counts)
     scaled = residuals * row_scale[data.rows] * col_scale[data.cols]
 
-    def matrix(values: Floats) -> "LinearOperator[Any]":
+    def matrix(values: Floats) -> LinearOperator[Any]:
         return aslinearoperator(csr_array((values, (data.rows, data.cols)), shape=data.shape))
 
     signs = np.random.default_rng(0).choice([-1.0, 1.0], len(data))

@@ -29,7 +29,7 @@ class Mixture:
     def names(self) -> list[list[str]]:
         return [[*features.names, "identity"] for features in (self.rows, self.cols)]
 
-    def without(self, blocks: Sequence[str], axis: int) -> "Mixture":
+    def without(self, blocks: Sequence[str], axis: int) -> Mixture:
         """Less these blocks of one axis. The biases that they explained go to that axis's identity."""
         features, dropped = [self.rows, self.cols], np.isin(self.names[axis], blocks)
         features[axis] = features[axis].only(np.flatnonzero(~dropped[:-1]))
@@ -38,10 +38,10 @@ class Mixture:
         weights[-1, 0] += explained / features[1 - axis].kernel.weights[0]  # the constant's relevance
         return Mixture(features[0], features[1], weights.swapaxes(0, axis), self.noise)
 
-    def scaled(self, scale: float) -> "Mixture":
+    def scaled(self, scale: float) -> Mixture:
         return replace(self, weights=scale * self.weights, noise=scale * self.noise)
 
-    def with_noise(self, noise: float) -> "Mixture":
+    def with_noise(self, noise: float) -> Mixture:
         """With this noise, and the difference made up by the cells' own term as far as it can be."""
         weights = self.weights.copy()
         weights[-1, -1] = max(weights[-1, -1] + self.noise - noise, 0)

@@ -44,14 +44,14 @@ class Observations:
     def n_cells(self) -> int:
         return len(self.entries.cells)
 
-    def trimmed(self) -> "Observations":
+    def trimmed(self) -> Observations:
         """On a grid that ends just after the observed levels. Those of a side table alone come last."""
         return replace(self, shape=(int(self.rows.max()) + 2, int(self.cols.max()) + 2))
 
-    def take(self, chosen: Ints) -> "Observations":
+    def take(self, chosen: Ints) -> Observations:
         return Observations(self.rows[chosen], self.cols[chosen], self.y[chosen], self.shape)
 
-    def splits(self, share: float, count: int, rng: np.random.Generator) -> list["Split"]:
+    def splits(self, share: float, count: int, rng: np.random.Generator) -> list[Split]:
         """`count` splits, each holding out a different `share` of the cells, or of the rows if cells are few.
 
         A cell's repeats stay together: those left in would predict the others, whatever the kernels.

@@ -31,7 +31,7 @@ class Gains:
     logs: Floats = field(default_factory=lambda: np.zeros(N_GAINS))
     noise: float = 1.0
 
-    def stepped(self, slopes: Floats, errors: Floats) -> "Gains":
+    def stepped(self, slopes: Floats, errors: Floats) -> Gains:
         """After the step of `logs` that best removes the errors, under a standard normal prior on it."""
         step = np.linalg.solve(slopes @ slopes.T + np.mean(errors**2) * np.eye(N_GAINS), slopes @ errors)
         return replace(self, logs=np.minimum(self.logs + step.clip(-1.5, 1.5), np.log(_MAX_GAIN)))

@@ -13,7 +13,7 @@ _LANDMARKS = 400
 _BLOCK = 4096  # levels whose kernel rows are built at a time
 
 
-def leading_svd(matrix: "LinearOperator[Any]", rank: int, steps: int = 4) -> tuple[Floats, Floats, Floats]:
+def leading_svd(matrix: LinearOperator[Any], rank: int, steps: int = 4) -> tuple[Floats, Floats, Floats]:
     """(U, s, V) with matrix ≈ U diag(s) Vᵀ, by `steps` of subspace iteration on the shorter side."""
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u = leading_svd(matrix.T, rank, steps)
