@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-Listener = Callable[[str, int, int | None], None]
-T = TypeVar("T")
+type Listener = Callable[[str, int, int | None], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
@@ -26,7 +24,7 @@ def report(stage: str, done: int = 0, total: int | None = None) -> None:
         listener(stage, done, total)
 
 
-def track(steps: Iterable[T], stage: str, total: int | None = None) -> Iterator[T]:
+def track[T](steps: Iterable[T], stage: str, total: int | None = None) -> Iterator[T]:
     """Yield `steps`, reporting each as done when the next is asked for."""
     report(stage, 0, total)
     for done, step in enumerate(steps, 1):

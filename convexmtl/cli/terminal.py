@@ -73,7 +73,7 @@ def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
     """Rows as lines, with their columns lined up."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
 def _finite(value: Any) -> Any:

@@ -99,7 +99,7 @@ def as_target(values: Any, n_rows: int, name: str = "y") -> Floats:
     return column
 
 
-def as_numbers(column: "pd.Series[Any]", name: str) -> Floats:
+def as_numbers(column: pd.Series[Any], name: str) -> Floats:
     """The column as floats, with NaN for missing values. Dates and durations count in seconds."""
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds it")
@@ -153,7 +153,7 @@ def _from_array(table: Any, name: str) -> pd.DataFrame:
     return frame.apply(_restore_numbers) if array.dtype.kind == "U" else frame
 
 
-def _restore_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _restore_numbers(column: pd.Series[Any]) -> pd.Series[Any]:
     """Stacking labels beside numbers turns all into text. Undo that where it changes no label."""
     try:
         numbers = column.astype(np.float64)

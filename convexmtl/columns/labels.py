@@ -26,7 +26,7 @@ def label_key(label: object) -> str:
     return text[:-2] if text.endswith(".0") and _WHOLE.fullmatch(text) else text.removesuffix(" 00:00:00")
 
 
-def native(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def native(column: pd.Series[Any]) -> pd.Series[Any]:
     """A column of Arrow's decimals or times in the pandas type that means the same; any other as it is."""
     if not isinstance(column.dtype, pd.ArrowDtype) or column.dtype.kind in "biufU":
         return column

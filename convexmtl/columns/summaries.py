@@ -28,7 +28,7 @@ class NumberSummary:
     n_missing: int = 0
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats) -> "NumberSummary":
+    def of(cls, values: Floats, weights: Floats) -> NumberSummary:
         missing = np.isnan(values)
         values, weights = values[~missing], weights[~missing]
         if not len(values):
@@ -40,7 +40,7 @@ class NumberSummary:
         deviation = math.sqrt(np.average((unit - mean) ** 2, weights=weights))
         return cls(float(weights.sum()), low + span * mean, span * deviation, low, high, int(missing.sum()))
 
-    def __add__(self, other: "NumberSummary") -> "NumberSummary":
+    def __add__(self, other: NumberSummary) -> NumberSummary:
         weight = self.weight + other.weight
         share, shift = other.weight / (weight or 1.0), other.mean - self.mean
         deviation = math.hypot(
@@ -73,7 +73,7 @@ class CategorySummary:
     weights: Counter[str | None]
 
     @classmethod
-    def of(cls, column: "pd.Series[Any]", weights: Floats) -> "CategorySummary":
+    def of(cls, column: pd.Series[Any], weights: Floats) -> CategorySummary:
         codes, labels = factorize(column)
         keys = [None, *map(label_key, labels)]
         summary = cls(Counter(), Counter())
@@ -82,21 +82,21 @@ class CategorySummary:
                 tally[key] += total
         return summary
 
-    def __add__(self, other: "CategorySummary") -> "CategorySummary":
+    def __add__(self, other: CategorySummary) -> CategorySummary:
         return CategorySummary(self.rows + other.rows, self.weights + other.weights)
 
 
 Summary = NumberSummary | CategorySummary
 
 
-def summarise(column: "pd.Series[Any]", weights: Floats) -> Summary:
+def summarise(column: pd.Series[Any], weights: Floats) -> Summary:
     """Text and categorical columns are categories. Numbers, truth values and times are numbers."""
     if _holds_numbers(native(column)):
         return NumberSummary.of(as_numbers(column, f"column {column.name!r}"), weights)
     return CategorySummary.of(column, weights)
 
 
-def _holds_numbers(column: "pd.Series[Any]") -> bool:
+def _holds_numbers(column: pd.Series[Any]) -> bool:
     if column.dtype != object:
         return column.dtype.kind in "biufcmM" or isinstance(column.dtype, pd.PeriodDtype)
     kind = infer_dtype(column.dropna())

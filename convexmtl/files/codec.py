@@ -16,6 +16,7 @@ attribute of the same name, as a dataclass does.
 import datetime
 import inspect
 import pkgutil
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -116,7 +117,7 @@ class Decoder:
 
 
 def saved_fields(kind: type) -> list[str]:
-    return list(inspect.signature(kind).parameters)
+    return list(inspect.signature(kind, annotation_format=Format.STRING).parameters)
 
 
 def _label(value: Any) -> tuple[str, Any]:
@@ -140,14 +141,14 @@ def _objects(shape: Sequence[int], values: Sequence[Any]) -> NDArray[Any]:
     return np.fromiter(values, object, len(values)).reshape(shape)
 
 
-def _column(dtype: str, values: Any) -> "pd.Index[Any]":
+def _column(dtype: str, values: Any) -> pd.Index[Any]:
     """Only what pandas can build from a name gets its type back. Any other column holds the same labels."""
     named = dtype.lower().startswith(("object", "str", "int", "uint", "float", "bool"))
     exact = named and not dtype.startswith("interval") and "[" not in dtype
     return pd.Index(values, dtype=dtype if exact else None, tupleize_cols=False)
 
 
-def _series(index: Any, name: Any, values: Any) -> "pd.Series[Any]":
+def _series(index: Any, name: Any, values: Any) -> pd.Series[Any]:
     return pd.Series(values, index, dtype=values.dtype, name=name)
 
 

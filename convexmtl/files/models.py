@@ -120,7 +120,7 @@ def read_model(path: FilePath) -> ModelFile:
             return ModelFile(path, version, header["estimator"], dict(state), dict(notes))
 
 
-def _place_arrays(header: State, archive: "NpzFile[Any]") -> None:
+def _place_arrays(header: State, archive: NpzFile[Any]) -> None:
     """Version 1 has null in place of each array, and lists the keys that lead there."""
     for number, (*parents, last) in enumerate(header["arrays"]):
         holder = header

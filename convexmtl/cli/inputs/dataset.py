@@ -44,7 +44,7 @@ class Dataset:
         keys_only = [side.column for side in self.sides if side.column not in self.tasks + self.features]
         return join(self.rows, self.sides).drop(columns=keys_only)
 
-    def stacked(self) -> "Dataset":
+    def stacked(self) -> Dataset:
         """One row per target value, with the target's name as one more task label."""
         values = self.targets.melt(ignore_index=False, value_name=" and ".join(self.targets.columns)).dropna()
         rows = self.rows.loc[values.index].assign(**{TARGET_MODE: values.pop("variable").to_numpy()})

@@ -34,6 +34,10 @@ def as_text(cells: pd.Series) -> pd.Series:
     return (cells.map(str, na_action="ignore") if cells.dtype == object else cells).astype("string")
 
 
+def stripped(cells: pd.Series) -> pd.Series:
+    return as_text(cells).fillna("").str.strip()
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """The cells as saved, indexed by their row numbers in the file.
@@ -102,9 +106,7 @@ class Column:
             return self._is_typed
         if self._is_padded.any() and self._filled_text.str.len().nunique() == 1:
             return False
-        meant = self._is_number
-        if not self._all_numbers:
-            meant = meant | self._matches(numerals.MEANT_AS_NUMBER)
+        meant = ~np.isnan(self._values) | (not self._all_numbers and self._matches(numerals.MEANT_AS_NUMBER))
         meant, counts = (meant & ~self._is_padded)[self._is_filled], np.bincount(self._codes)[self._is_filled]
         return bool(len(meant) and max(meant.mean(), np.average(meant, weights=counts)) >= 0.5)
 
@@ -130,7 +132,7 @@ class Column:
             return self.cells
         blank = self._distinct.fillna("").eq("").to_numpy(bool)
         lossy = self._matches(r"[-+]?0[0-9].*|\+.*|[-−]?[0-9]{16,}|.*[0-9,.][eE][0-9]+")
-        exact = self._is_number & self._matches(numerals.plain_pattern(self.format.decimal)) & ~lossy
+        exact = ~np.isnan(self._values) & self._matches(numerals.plain_pattern(self.format.decimal)) & ~lossy
         if blank.all() or not (blank | exact).all():
             return self.cells
         return self.numbers().convert_dtypes()
@@ -187,12 +189,8 @@ class Column:
         return numerals.read_numbers(self._filled_text, self.format)
 
     @property
-    def _is_number(self) -> Flags:
-        return ~np.isnan(self._values)
-
-    @property
     def _all_numbers(self) -> bool:
-        return bool((self._is_number >= self._is_filled).all())
+        return not np.isnan(self._values[self._is_filled]).any()
 
     @cached_property
     def _is_padded(self) -> Flags:
@@ -224,10 +222,7 @@ class Column:
         if not rows.any():
             return
         odd = np.unique(self._codes[rows])
-        under = {
-            mark: numerals.read_numbers(self._filled_text, replace(self.format, decimal=mark))
-            for mark in ",."
-        }
+        under = {m: numerals.read_numbers(self._filled_text, replace(self.format, decimal=m)) for m in ",."}
         if marks := [mark for mark, values in under.items() if np.isfinite(values[odd]).all()]:
             flags = " or ".join(self.format.flag("decimal", mark) for mark in marks)
             mend = f"to say which is the decimal mark, pass {flags}"

@@ -7,7 +7,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import batched, zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -29,9 +29,10 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, Table
     try:
         with path.open(encoding=format.encoding, newline="") as file:
             lines = file.readlines() or [""]
-    except UnicodeError as error:
+    except UnicodeDecodeError as error:
+        near = repr(error.object[max(error.start - 12, 0) : error.end + 12]).removeprefix("b")
         raise ValueError(
-            f"{path} is not {format.encoding} text{_near(error)}: pass its encoding, such as "
+            f"{path} is not {format.encoding} text (near {near}): pass its encoding, such as "
             f"{format.flag('encoding', 'cp1252')}, latin-1 or utf-16"
         ) from None
     if lines[0].startswith("\ufeff") and format.encoding == "utf-8":
@@ -53,11 +54,8 @@ class _StrayQuote(Exception):
 
 
 def _as_grid(rows: Iterator[tuple[str, ...]]) -> pd.DataFrame:
-    batches = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
-    grids = [
-        pd.DataFrame(dict(enumerate(zip_longest(*rows))), range(len(rows)), dtype="string")
-        for rows in batches
-    ]
+    batches = batched(rows, _BATCH_ROWS, strict=False)
+    grids = [pd.DataFrame(dict(enumerate(zip_longest(*b))), range(len(b)), dtype="string") for b in batches]
     return pd.concat(grids or [pd.DataFrame()], ignore_index=True)
 
 
@@ -70,10 +68,7 @@ def _likeliest_separator(sample: list[str]) -> str:
     occur in numbers and in text."""
 
     def merit(sep: str) -> tuple[int, int]:
-        try:
-            widths = [len(row) for row in csv.reader(sample, delimiter=sep) if len(row) > 1]
-        except csv.Error:
-            widths = []
+        widths = [len(row) for row in csv.reader(sample, delimiter=sep) if len(row) > 1]
         return len(widths), -len(set(widths))
 
     best = max(_SEPARATORS, key=merit)
@@ -108,10 +103,3 @@ def _split(lines: list[str], sep: str) -> Iterator[tuple[str, ...]]:
             start = reader.line_num
     except csv.Error as error:
         raise _StrayQuote(start + 1, f"a quoted cell is not closed properly ({error})") from None
-
-
-def _near(error: UnicodeError) -> str:
-    if not isinstance(error, UnicodeDecodeError):
-        return ""
-    context = error.object[max(error.start - 12, 0) : error.end + 12]
-    return f" (near {repr(context).removeprefix('b')})"

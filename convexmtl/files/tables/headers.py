@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns.names import listed
-from convexmtl.files.tables.cells import as_text
+from convexmtl.files.tables.cells import stripped
 from convexmtl.files.tables.formats import MORE_NAMES, TableFormat
 from convexmtl.files.tables.numerals import plain_pattern, read_numbers
 from convexmtl.files.tables.table import Table
@@ -16,9 +16,7 @@ from convexmtl.files.tables.table import Table
 
 def split_header(grid: pd.DataFrame, path: Path, format: TableFormat) -> Table:
     """The table in `grid`, without blank rows and columns, or lines of title above the header."""
-    filled = pd.DataFrame(
-        {k: as_text(cells).fillna("").str.strip().ne("") for k, cells in grid.items()}, dtype=bool
-    )
+    filled = pd.DataFrame({k: stripped(cells).ne("") for k, cells in grid.items()}, dtype=bool)
     if not filled.any(axis=None):
         hint = f"; for another sheet pass {format.flag('sheet', 'NAME')}" if format.sep is None else ""
         raise ValueError(f"{path} is empty{' after the skipped rows' if format.skip_rows else ''}{hint}")
@@ -84,7 +82,7 @@ def _is_data(header: tuple[str, ...], first_column: pd.Series, format: TableForm
     if not all(re.fullmatch(plain_pattern(format.decimal), cell) for cell in cells):
         return False
     if not header[0].strip() and len(cells) == len(header) - 1:
-        return not _labels_rows(as_text(first_column).fillna("").str.strip(), format)
+        return not _labels_rows(stripped(first_column), format)
     return not all(map(str.isdecimal, cells)) or len(set(np.diff([float(cell) for cell in cells])) - {1}) > 0
 
 

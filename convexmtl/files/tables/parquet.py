@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from convexmtl.files.tables.cells import as_text
 from convexmtl.files.tables.formats import PARQUET
 
-SAVED_ROW_NUMBERS = ["__null_dask_index__", "__index_level_0__"]  # an unnamed index
+_ROW_NUMBERS = ["__null_dask_index__", "__index_level_0__"]  # an unnamed index
 _PART_ROWS = 2_000_000  # a longer file is read one row group at a time, to bound a worker's memory
 
 
@@ -45,15 +45,11 @@ def find_parts(folder: Path) -> list[Part]:
             raise ValueError(f"{folder} is a folder with no .parquet files")
         schemas = [pq.read_schema(name).remove_metadata() for name in files]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
-        keys = ds.dataset(
-            files, partitioning="hive", partition_base_dir=root, schema=None
-        ).partitioning.schema
+        keys = ds.dataset(files, partitioning="hive", partition_base_dir=root).partitioning.schema
         # As text, or a folder shop=007 would hold shop 7.
         in_paths = [name for name in keys.names if name not in {*schema.names}]
         partitioning = ds.partitioning(pa.schema([(name, pa.string()) for name in in_paths]), flavor="hive")
-        schema = pa.schema(
-            [each for each in (*schema, *partitioning.schema) if each.name not in SAVED_ROW_NUMBERS]
-        )
+        schema = pa.schema(f for f in (*schema, *partitioning.schema) if f.name not in _ROW_NUMBERS)
         dataset = ds.dataset(files, schema, partitioning=partitioning, partition_base_dir=root)
         parts = [
             Part(piece, schema, in_paths)
@@ -73,9 +69,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
         frame = as_pandas(pq.ParquetFile(file).read())
     if frame.empty:
         raise ValueError(f"{path} has no rows")
-    return frame.reset_index(drop=frame.index.names == [None]).drop(
-        columns=SAVED_ROW_NUMBERS, errors="ignore"
-    )
+    return frame.reset_index(drop=frame.index.names == [None]).drop(columns=_ROW_NUMBERS, errors="ignore")
 
 
 def as_pandas(table: Any) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Self
 import pandas as pd
 
 from convexmtl.columns.names import listed, matching_names, suggestion
-from convexmtl.files.tables.cells import Column, as_text
+from convexmtl.files.tables.cells import Column, stripped
 from convexmtl.files.tables.formats import PARQUET, WORKBOOKS, TableFormat
 from convexmtl.files.tables.numerals import plain_pattern
 
@@ -75,8 +75,8 @@ class Table:
 
     def _total_in(self, position: int) -> str:
         """The row's first text, if it starts as "Total sales" does and is no label that other rows have."""
-        row = as_text(self.cells.iloc[position].astype(object)).fillna("").str.strip()
+        row = stripped(self.cells.iloc[position].astype(object))
         first = int(row.ne("").argmax())
         if not re.match(_TOTALS, label := str(row.iloc[first]), re.IGNORECASE):
             return ""
-        return label if as_text(self.cells.iloc[:, first]).str.strip().eq(label).sum() == 1 else ""
+        return label if stripped(self.cells.iloc[:, first]).eq(label).sum() == 1 else ""

@@ -37,9 +37,7 @@ def read_sheet(path: Path, format: TableFormat) -> pd.DataFrame:
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never cells
             book = openpyxl.load_workbook(file, keep_links=False)  # its read-only mode tells of no merges
             sheet = _choose_sheet(book, path, format)
-            cells = [
-                cell for cell in sheet._cells.values() if cell.value is not None
-            ]  # rows would add blanks
+            cells = [c for c in sheet._cells.values() if c.value is not None]  # iter_rows would add blanks
             grid = np.full(np.max([(1, 1), *((c.row, c.column) for c in cells)], axis=0), "", object)
             formulas = [cell for cell in cells if cell.data_type == "f"]
             for cell in cells:
@@ -47,7 +45,7 @@ def read_sheet(path: Path, format: TableFormat) -> pd.DataFrame:
             if formulas:
                 stored = openpyxl.load_workbook(file, data_only=True, keep_links=False)[sheet.title]
                 _place_results(grid, formulas, stored)
-    except (zipfile.BadZipFile, KeyError, ParseError):
+    except zipfile.BadZipFile, KeyError, ParseError:
         raise ValueError(f"{path} is not an xlsx workbook, or is damaged or locked by a password") from None
     _spread_merged(grid, sheet.merged_cells.ranges)
     return pd.DataFrame(grid[format.skip_rows :], dtype=object)
