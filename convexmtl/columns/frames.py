@@ -1,6 +1,5 @@
-"""pandas, Polars and NumPy tables as one kind of frame, and finding columns in it."""
+"""pandas, Polars, Arrow and NumPy tables as one kind of frame, and finding columns in it."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -11,6 +10,7 @@ from pandas.api.types import infer_dtype
 
 from convexmtl.columns.labels import label_key, native
 from convexmtl.columns.names import listed, suggestion
+from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Floats
 
 # What pandas' `infer_dtype` calls the columns that count in seconds.
@@ -19,16 +19,16 @@ DURATIONS = ("timedelta", "timedelta64", "time")
 
 
 def is_polars(table: object) -> bool:
-    return type(table).__module__.partition(".")[0] == "polars"
+    return _library(table) == "polars"
 
 
 def is_dask(table: object) -> bool:
-    return type(table).__module__.partition(".")[0] == "dask"
+    return _library(table) == "dask"
 
 
 def has_names(table: object) -> bool:
     structured = isinstance(table, np.ndarray) and table.dtype.names is not None
-    return structured or isinstance(table, pd.DataFrame) or is_polars(table)
+    return structured or isinstance(table, pd.DataFrame) or _library(table) in ("polars", "pyarrow")
 
 
 def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
@@ -37,6 +37,8 @@ def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
         table = table.collect()
     if isinstance(table, pd.DataFrame):
         frame = table
+    elif _library(table) == "pyarrow" and hasattr(table, "columns"):
+        frame = table.to_pandas()
     elif is_polars(table) and hasattr(table, "get_columns"):
         frame = pd.DataFrame(
             {column.name: _from_polars(column) for column in table.get_columns()}, copy=False
@@ -81,10 +83,9 @@ def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.Data
             f"X has {len(names)} features, but {owner} is expecting {len(fitted)} features as input"
         )
     if list(range(len(fitted))) != list(fitted):
-        warnings.warn(  # in scikit-learn's words, which programs filter by
+        warn(  # in scikit-learn's words, which programs filter by
             f"X does not have valid feature names, but {owner} was fitted with feature names: its columns "
-            f"are taken to be {listed(fitted)}, in that order",
-            stacklevel=4,
+            f"are taken to be {listed(fitted)}, in that order"
         )
     return frame.set_axis(list(fitted), axis=1)
 
@@ -122,6 +123,11 @@ def as_numbers(column: pd.Series[Any], name: str) -> Floats:
     if np.isinf(numbers).any():
         raise ValueError(f"{name} contains infinity, first in row {np.isinf(numbers).argmax()}")
     return numbers
+
+
+def _library(table: object) -> str:
+    """Importing each library in order to ask would slow every start."""
+    return type(table).__module__.partition(".")[0]
 
 
 def _from_polars(column: Any) -> Any:

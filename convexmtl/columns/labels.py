@@ -1,13 +1,13 @@
 """Labels and their levels. 7, 7.0 and "7" are one label; "007" is another. A date is the same as its midnight."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Ints
 
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
@@ -86,9 +86,7 @@ class Levels:
         return [each if isinstance(each, int | float) else label_key(each) for each in self.labels.tolist()]
 
 
-def task_codes(
-    frame: pd.DataFrame, levels: Mapping[Hashable, Levels], *, consequence: str, stacklevel: int = 3
-) -> Ints:
+def task_codes(frame: pd.DataFrame, levels: Mapping[Hashable, Levels], *, consequence: str) -> Ints:
     """The (rows, columns) levels of new rows. Unseen labels are −1, and raise one warning between them."""
     codes = np.empty((len(frame), len(levels)), np.int64)
     unseen = []
@@ -101,5 +99,5 @@ def task_codes(
                 f"such as {labels[0]!r}"
             )
     if unseen:
-        warnings.warn(f"{'; '.join(unseen)}: {consequence}", UnseenLabelWarning, stacklevel=stacklevel)
+        warn(f"{'; '.join(unseen)}: {consequence}", UnseenLabelWarning)
     return codes

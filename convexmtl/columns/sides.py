@@ -1,6 +1,5 @@
 """Side tables: the attributes of a column's labels, including labels that have no rows."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import pandas as pd
 
 from convexmtl.columns.frames import as_frame, find_columns
 from convexmtl.columns.labels import Levels, factorize, label_key
+from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Ints
 
 
@@ -59,10 +59,9 @@ class SideTable:
                 f"{self.attributes.index[:2].tolist()} where the rows have {absent[:2]}"
             )
         if absent:
-            warnings.warn(
+            warn(
                 f"{source} lacks {len(absent):,} label(s) of column {self.column!r}, such as {absent[0]!r}: "
-                "their side features count as missing",
-                stacklevel=3,
+                "their side features count as missing"
             )
 
     @cached_property

@@ -136,7 +136,7 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
         layout = self._layout
         frame = match_columns(table, layout.columns, type(self).__name__)
         codes = task_codes(
-            frame, layout.levels, consequence="the terms that involve them are zero", stacklevel=4
+            frame, layout.levels, consequence="the terms that involve them are zero"
         )
         return np.stack([predictor(frame, codes) for predictor in self._predictors], axis=-1)
 

@@ -51,6 +51,11 @@ def test_a_lazy_frame_is_collected():
     assert as_frame(pl.LazyFrame({"a": [1, 2]})).to_dict("list") == {"a": [1, 2]}
 
 
+def test_an_arrow_table_keeps_its_names():
+    assert match_columns(pa.table({"b": [2], "a": ["x"]}), ["a", "b"], "Model").iloc[0].tolist() == ["x", 2]
+
+
 def test_an_array_for_named_columns_is_pointed_out():
-    with pytest.warns(UserWarning, match="taken to be 'a', 'b', in that order"):
+    with pytest.warns(UserWarning, match="taken to be 'a', 'b', in that order") as caught:
         assert match_columns(np.array([[1, 2]]), ["a", "b"], "Model").to_dict("list") == {"a": [1], "b": [2]}
+    assert caught[0].filename == __file__
