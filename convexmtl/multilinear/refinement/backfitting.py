@@ -14,6 +14,7 @@ Mask = NDArray[np.bool_]
 
 MAX_SWEEPS = 40
 _SETTLED = 0.03  # deviations of the noise; a sweep that moves the fit by less is the last
+_WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simpler one
 _LEAST_NOISE = 1e-12  # of the variance of y
 _WARMING, _WARM = (
     1.5,
@@ -84,6 +85,13 @@ class Backfit:
     def residuals(self) -> Floats:
         return self.y - self.fitted
 
+    def loss(self, z: Floats) -> float:
+        """On the rows that are held out."""
+        return float(self.target.losses(z)[~self.kept].sum())
+
+    def better(self, z: Floats, than: Floats) -> bool:
+        return self.loss(z) < (1 - _WORTH) * self.loss(than)
+
     def anneal(self, components: list[Component], cold: float) -> None:
         """Bring in new components, by deterministic annealing from `cold` times the noise.
 
@@ -101,6 +109,8 @@ class Backfit:
             self.noise = self._estimate_noise()
             self._sweep(self.components, learn=True)
         self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
+        if not self.components:
+            return
         for _ in range(MAX_SWEEPS):
             before = self.fitted
             self._linearise()

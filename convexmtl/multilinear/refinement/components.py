@@ -28,6 +28,7 @@ class Joint(Tucker):
     ) -> None:
         """Start from the leading directions of y in each mode."""
         self.grid, self.modes = next(iter(unfoldings.values())).grid, tuple(ranks)
+        self.traits: dict[int, Floats] = {}
         factors = [
             _factor(self.grid, mode, unfoldings[mode].directions(weights * y, rank)[0], weights, centred=True)
             for mode, rank in ranks.items()
@@ -39,10 +40,10 @@ class Joint(Tucker):
         return dict(zip(self.modes, self.ranks, strict=True))
 
     def offer(self, traits: Mapping[int, Floats]) -> None:
-        """Let these task modes' factors lean on what is known of their levels."""
+        """Let these task modes' factors lean on what is known of their levels. `traits` keeps those that do."""
         for mode, factor in zip(self.modes, self.factors, strict=True):
-            if mode in traits and isinstance(factor, LevelFactor):
-                factor.offer(traits[mode])
+            if mode in traits and isinstance(factor, LevelFactor) and factor.offer(traits[mode]):
+                self.traits[mode] = traits[mode]
 
     def term(self, noise: float) -> Kronecker:
         """The GP whose posterior mean is the variational update of the core.

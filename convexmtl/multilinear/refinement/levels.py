@@ -26,10 +26,10 @@ class LevelFactor(Factor):
         if self.centre is not None:
             self.centre.transform(matrix)
 
-    def offer(self, traits: Floats) -> None:
+    def offer(self, traits: Floats) -> bool:
         """Regress the prior mean on `traits`, if they explain more of the factor than they would by chance."""
         if self.centre is None or not self.rank:
-            return
+            return False
         seen = self.shares > 0
         known, means = (
             traits[seen] - traits[seen].mean(axis=0),
@@ -37,9 +37,11 @@ class LevelFactor(Factor):
         )
         slopes, _, n_traits, _ = np.linalg.lstsq(known.T @ known, known.T @ means)
         explained = np.square(known @ slopes).sum() / (np.square(means).sum() or 1.0)
-        if n_traits and explained > n_traits / len(known) * (1 + _CHANCE / np.sqrt(n_traits)):
-            self.centre.offer(traits, self.prior / 2)
-            self.prior = self.prior / 2
+        if explained * len(known) <= n_traits + _CHANCE * np.sqrt(n_traits):
+            return False
+        self.prior = self.prior / 2
+        self.centre.offer(traits, self.prior)
+        return True
 
     def _shares(self, weights: Floats) -> Floats:
         return np.asarray(np.bincount(self.levels, weights, len(self.mean)), float)

@@ -1,9 +1,10 @@
 """Which kinds of low rank a table has, chosen on held-out rows. The fit itself chooses the ranks."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -14,22 +15,22 @@ from convexmtl.multilinear.refinement.backfitting import Backfit, Effects, Mask,
 from convexmtl.multilinear.refinement.components import Joint, OneMode
 from convexmtl.multilinear.refinement.grid import Grid
 from convexmtl.multilinear.refinement.kronecker import Kronecker
+from convexmtl.multilinear.refinement.slopes import Slopes, worthwhile
 from convexmtl.multilinear.refinement.spectrum import Unfolding
 
 Traits = Callable[[], Mapping[int, Floats]]
 
 _FEWEST_ROWS = 30
-_CHANCE = 1.5  # times the shuffled rows' leading eigenvalue: below it, an unfolding shows nothing
 _FIRST_RANK, _FIRST_CORE = (
     16,
     700,
 )  # to prune from: the most in a mode, and about the most entries of the core
 _MOST_RANK, _MOST_CORE = 64, 8192  # to grow to
 _ONE_MODE_RANK = 8
+_SPARE = 0.25  # of a rank: where the residuals have structure, pruning so little does not show that it sufficed
 _COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
 _HEAD_START = 3  # sweeps
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
-_WORTH = 0.002  # of the held-out loss, for a fit to displace an earlier and simpler one
 _MANY_ROWS = 20_000  # from which the last fit goes on from the validated one; a fifth more rows add no rank
 
 
@@ -52,10 +53,12 @@ class Refinement:
     held_out: tuple["Refinement", ...] = ()
 
     @classmethod
-    def of(cls, fit: Backfit) -> "Refinement":
-        terms = tuple(each.term(fit.noise) for each in fit.components)
-        ranks = tuple(each.mode_ranks for each in fit.components)
-        return cls(terms, fit.effects, fit.fitted, fit.y, fit.weights, fit.noise, ranks, fit.sweeps)
+    def of(cls, grid: Grid, fit: Backfit, slopes: Sequence[Slopes]) -> "Refinement":
+        terms = (*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes))
+        ranks, z = tuple(each.mode_ranks for each in fit.components), fit.fitted
+        for each in slopes:
+            z = z + each.fitted(grid, fit, fit.y - z)
+        return cls(terms, fit.effects, z, fit.y, fit.weights, fit.noise, ranks, fit.sweeps)
 
 
 @dataclass(frozen=True)
@@ -89,18 +92,21 @@ def refine(
     n_modes = sum(size > 1 for size in task_shape) + (x is not None)
     if n_modes < 2 or 2**n_modes > _MOST_CORE or len(tasks) < _FEWEST_ROWS or not np.ptp(target.y):
         return None
-    search = _Search(Grid(x, tasks, task_shape, target.weights), target, effects, start, cache(traits), rng)
-    if start is None and not any(search.showing(target.weights * (target.y - effects.fitted))):
+    grid = Grid(x, tasks, task_shape, target.weights)
+    search = _Search(grid, target, effects, start, cache(traits), rng)
+    if start is None and not search.shown:
         return None
     recipe, fit = search.choose(~held_out[0])
     if not fit.components:
         return None
-    trials = (Refinement.of(fit), *(Refinement.of(search.fit(recipe, ~mask)) for mask in held_out[1:]))
+    slopes = list(worthwhile(grid, fit))
+    fits = chain([fit], (search.fit(recipe, ~mask) for mask in held_out[1:]))
+    trials = tuple(Refinement.of(grid, each, slopes) for each in fits)
     if len(tasks) >= _MANY_ROWS:
         fit.keep_all()
     else:
         fit = search.fit(recipe, np.ones(len(tasks), bool))
-    return replace(Refinement.of(fit), held_out=trials) if fit.components else None
+    return replace(Refinement.of(grid, fit, slopes), held_out=trials) if fit.components else None
 
 
 @dataclass(eq=False)
@@ -115,45 +121,44 @@ class _Search:
     def __post_init__(self) -> None:
         self.unfoldings = {mode: Unfolding(self.grid, mode) for mode in self.grid.modes}
 
-    def showing(self, values: Floats) -> Iterator[dict[int, int]]:
-        """A rank to prune from, for each mode in which these weighted residuals have structure."""
-        modes = self.grid.modes
-        for mode in modes if len(modes) > 2 else [min(modes, key=self.grid.size)]:
-            if self.unfoldings[mode].excess(values, self.rng) > _CHANCE:
-                yield {mode: min(self.grid.size(mode), _ONE_MODE_RANK)}
+    @cached_property
+    def shown(self) -> list[int]:
+        """The modes in which the effects leave structure."""
+        return self._structured(self.target.weights * (self.target.y - self.effects.fitted))
 
     def choose(self, kept: Mask) -> tuple[Recipe, Backfit]:
         """Each recipe is tried only where the best fit so far points to it."""
-        grid = self.grid
-        recipe = Recipe(_first_ranks({mode: grid.size(mode) for mode in grid.modes}))
+        grid, y, weights = self.grid, self.target.y, self.target.weights * kept
+        # In a bare matrix the offsets cost the joint component one direction each, and share its traits.
+        matrix = len(grid.modes) == 2
+        either = grid.x is not None or not matrix
+        ranks = _first_ranks({mode: grid.size(mode) for mode in grid.modes})
+        recipe = Recipe(ranks, effects_first=either and self.start is None)
         best = self.fit(recipe, kept)
-
-        def loss(z: Floats) -> float:
-            return float(self.target.losses(z)[~kept].sum())
 
         def improves(other: Recipe) -> bool:
             nonlocal recipe, best
             fit = self.fit(other, kept)
-            if better := loss(fit.fitted) < (1 - _WORTH) * loss(best.fitted):
+            if better := best.better(fit.fitted, best.fitted):
                 recipe, best = other, fit
             return better
 
-        matrix = len(grid.modes) == 2
-        if not (matrix and grid.x is None):  # whose offsets cost a joint component just one direction each
-            y, weights = self.target.y, self.target.weights * kept
-            plain, nothing = (
-                loss(self.effects.solve(y, weights).fitted),
-                loss(np.full(len(y), np.average(y, weights=weights))),
-            )
-            if nothing - plain > _MINOR * (nothing - loss(best.fitted)):
+        if recipe.effects_first:
+            if best.components:
+                improves(replace(recipe, effects_first=False))
+        elif either:
+            nothing = best.loss(np.full(len(y), np.average(y, weights=weights)))
+            plain = best.loss(self.effects.solve(y, weights).fitted)
+            if nothing - plain > _MINOR * (nothing - best.loss(best.fitted)):
                 improves(replace(recipe, effects_first=True))
-        if not matrix and (left := self._shown(best.weights * best.residuals)):
-            together = replace(recipe, apart=left)
-            shown = self._shown(self.target.weights * (self.target.y - self.effects.fitted))
-            improves(Recipe({}, shown | left, recipe.effects_first))
-            improves(together)
-        while (larger := self._grown(recipe, best)) != recipe and improves(larger):
-            pass
+        left = self._structured(best.weights * best.residuals)
+        if left and not matrix:
+            together = replace(recipe, apart=self._apart(left))
+            improves(Recipe({}, self._apart([*self.shown, *left]), recipe.effects_first))
+            if together.joint and best.components:
+                improves(together)
+        while (larger := self._grown(recipe, best, spare=_SPARE * bool(left))) != recipe and improves(larger):
+            left = self._structured(best.weights * best.residuals)
         return recipe, best
 
     def fit(self, recipe: Recipe, kept: Mask) -> Backfit:
@@ -176,16 +181,21 @@ class _Search:
             fit.settle(_HEAD_START)
         return fit
 
-    def _shown(self, values: Floats) -> dict[int, int]:
-        return {mode: rank for each in self.showing(values) for mode, rank in each.items()}
+    def _structured(self, values: Floats) -> list[int]:
+        modes = self.grid.modes
+        modes = modes if len(modes) > 2 else (min(modes, key=self.grid.size),)  # a matrix has one spectrum
+        return [mode for mode in modes if self.unfoldings[mode].stands_out(values, self.rng)]
 
-    def _grown(self, recipe: Recipe, fit: Backfit) -> Recipe:
-        """Twice the rank wherever the fit dropped no direction, if there is room."""
+    def _apart(self, modes: list[int]) -> dict[int, int]:
+        return {mode: min(self.grid.size(mode), _ONE_MODE_RANK) for mode in modes}
+
+    def _grown(self, recipe: Recipe, fit: Backfit, spare: float) -> Recipe:
+        """Twice the rank wherever the fit dropped no more than the share `spare` of the directions, if there is room."""
         for component in fit.components:
             found, kind = component.mode_ranks, "joint" if isinstance(component, Joint) else "apart"
             given = getattr(recipe, kind)
             wanted = {
-                k: min(2 * rank if rank == given[k] else rank + 1, self.grid.size(k), _MOST_RANK)
+                k: min(2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1, self.grid.size(k), _MOST_RANK)
                 for k, rank in found.items()
             }
             if any(wanted[k] > given[k] for k in wanted) and math.prod(wanted.values()) <= _MOST_CORE:

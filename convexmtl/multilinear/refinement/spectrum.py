@@ -1,7 +1,8 @@
 """The leading directions of one unfolding of T = Σ_i w_i r_i x_i ⊗ e_task(i), and whether they exceed chance.
 
-The diagonal of the unfolding's Gram matrix holds the noise and the unevenness of the sampling, and is levelled
-(diagonal deletion). Rows and columns are scaled by their regularised degrees, as in spectral clustering.
+The diagonal of the unfolding's Gram matrix holds the noise and the unevenness of the sampling, and is deleted.
+Rows and columns are scaled by their regularised degrees, as in spectral clustering, and the w r are winsorised: in a
+sparse tensor a few large entries would otherwise make the leading vectors.
 """
 
 import numpy as np
@@ -12,8 +13,9 @@ from convexmtl.fast import leading_span
 from convexmtl.multilinear.refinement.grid import FEATURES, Grid, in_own_columns
 
 _DIRECT = 64  # levels, up to which the Gram matrix is built
-_STEPS = 4  # of subspace iteration, past that
+_STEPS = 5  # of subspace iteration, past that
 _SHUFFLES = 2
+_CLIP = 1.5  # times the mean size of a value
 
 
 class Unfolding:
@@ -38,14 +40,18 @@ class Unfolding:
         left = _leading(matrix, rank)[1]
         return self.row_scale[:, None] * left, self.column_scale[:, None] * (matrix.T @ left)
 
-    def excess(self, values: Floats, rng: np.random.Generator) -> float:
-        """The leading eigenvalue, over the greatest that it has when the rows' signs are shuffled."""
+    def stands_out(self, values: Floats, rng: np.random.Generator) -> bool:
+        """Whether the leading eigenvalue clearly exceeds those that it has when the rows' signs are shuffled.
+
+        Chance moves it less, the more levels there are. A false alarm only costs the time of a fit.
+        """
+        found = _leading(self._matrix(values), 1)[0] / (1.1 + 1 / np.sqrt(len(self.row_scale)))
         shuffled = (values * rng.choice([-1.0, 1.0], len(values)) for _ in range(_SHUFFLES))
-        chance = max(_leading(self._matrix(each), 1)[0] for each in shuffled)
-        return _leading(self._matrix(values), 1)[0] / chance if chance > 0 else 0.0
+        return all(0 < _leading(self._matrix(each), 1)[0] < found for each in shuffled)
 
     def _matrix(self, values: Floats) -> Floats | csr_array:
-        sums = self.grid.sums(values)
+        limit = _CLIP * np.abs(values).sum() / max(np.count_nonzero(values), 1)
+        sums = self.grid.sums(values.clip(-limit, limit))
         if self.mode == FEATURES:
             return np.asarray(self.row_scale[:, None] * sums.T * self.column_scale)
         cells = in_own_columns(sums[self._order], self.fibres[self._order])
@@ -61,16 +67,14 @@ def _scale(degrees: Floats) -> Floats:
 def _leading(matrix: Floats | csr_array, rank: int) -> tuple[float, Floats]:
     """The greatest eigenvalue of the Gram matrix without its diagonal, and `rank` leading eigenvectors."""
     size, diagonal = matrix.shape[0], (matrix**2).sum(axis=1)
-    level = diagonal.sum() / max(np.count_nonzero(diagonal), 1)  # keeps the spectrum about positive
-    change = ((diagonal > 0) * level - diagonal)[:, None]
 
     def times(vectors: Floats) -> Floats:
-        return np.asarray(matrix @ (matrix.T @ vectors) + change * vectors)
+        return np.asarray(matrix @ (matrix.T @ vectors) - diagonal[:, None] * vectors)
 
-    if size <= _DIRECT:
-        basis, gram = np.eye(size), matrix @ matrix.T + np.diagflat(change)
+    if size <= _DIRECT:  # levels with no rows go last
+        basis, gram = np.eye(size), matrix @ matrix.T - np.diag(np.where(diagonal, diagonal, diagonal.max()))
     else:
         basis = leading_span(times, size, rank + 3, _STEPS)
         gram = basis.T @ times(basis)
     values, vectors = np.linalg.eigh(gram)
-    return float(values[-1] - level), basis @ vectors[:, ::-1][:, :rank]
+    return float(values[-1]), basis @ vectors[:, ::-1][:, :rank]
