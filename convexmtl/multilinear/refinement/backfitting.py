@@ -16,10 +16,8 @@ MAX_SWEEPS = 40
 _SETTLED = 0.03  # deviations of the noise; a sweep that moves the fit by less is the last
 _WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simpler one
 _LEAST_NOISE = 1e-12  # of the variance of y
-_WARMING, _WARM = (
-    1.5,
-    0.6,
-)  # while the noise is held down: its growth in a sweep, and its last share of the whole
+_WARMING = 1.5  # the growth of the noise in a sweep, while it is held down
+_WARM = 0.6  # the share of the whole noise at which it is let go
 
 
 class Effects(Protocol):
@@ -41,13 +39,14 @@ class Effects(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """y_i ~ N(z_i, noise / weights_i), where a `noise` of None is to be estimated.
+    """y_i ~ N(z_i, noise / weights_i), where a `noise` of None is to be estimated. Row i stands for `counts`_i.
 
     For another likelihood, these are its working response and weights at the start, and the methods are overridden.
     """
 
     y: Floats
     weights: Floats
+    counts: Floats
     noise: float | None = None
 
     def working(self, z: Floats) -> tuple[Floats, Floats]:
@@ -149,4 +148,4 @@ class Backfit:
         squares = self.weights @ self.residuals**2 + self.weights.sum() * sum(
             each.doubt for each in self.components
         )
-        return max(float(squares / max(self.kept.sum() - self._freedom, 1)), self._floor)
+        return max(float(squares / max(self.target.counts @ self.kept - self._freedom, 1)), self._floor)

@@ -29,10 +29,12 @@ class Joint(Tucker):
         """Start from the leading directions of y in each mode."""
         self.grid, self.modes = next(iter(unfoldings.values())).grid, tuple(ranks)
         self.traits: dict[int, Floats] = {}
-        factors = [
-            _factor(self.grid, mode, unfoldings[mode].directions(weights * y, rank)[0], weights, centred=True)
-            for mode, rank in ranks.items()
-        ]
+        factors = []
+        for mode, rank in ranks.items():
+            start = unfoldings[mode].directions(weights * y, rank)
+            if mode != FEATURES and unfoldings[mode].thin and rank < len(start):
+                start[:, -1] = np.abs(start).mean()  # the other modes may interact without this one
+            factors.append(_factor(self.grid, mode, start, weights, centred=True))
         super().__init__(factors, weights, float(np.average(y**2, weights=weights)))
 
     @property
@@ -72,7 +74,8 @@ class OneMode(Tucker):
     def __init__(self, unfolding: Unfolding, rank: int, y: Floats, weights: Floats) -> None:
         """The second factor has a row for each column of the unfolding."""
         self.grid, self.mode = grid, mode = unfolding.grid, unfolding.mode
-        left, right = unfolding.directions(weights * y, rank)
+        left = unfolding.directions(weights * y, rank)
+        right = unfolding.partner(weights * y, left)
         fibres = unfolding.fibres[grid.cells]
         rest: Factor
         if mode == FEATURES or grid.x is None:

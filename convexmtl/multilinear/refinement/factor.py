@@ -9,13 +9,14 @@ ridge to it for the uncertainty of h. Then Σ takes MacKay's update for automati
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast import conjugate_gradients
+from convexmtl.multilinear.refinement.products import Selection
 
 _CG_STEPS = 3  # in one update; the next sweep changes the equations anyway
 _NEAR = 0.3  # posterior deviations from the solution, at which CG stops
@@ -24,7 +25,7 @@ _PSEUDO_ROWS = 0.1  # of the old Σ in the new, which keeps a direction that no 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Row i has noise of variance `noise` / weights[i]. `partners(B)` yields h B, for blocks of rows.
+    """Row i has noise of variance `noise` / weights[i]. `partners(B, rows)` yields (h B)ᵀ for blocks of `rows`.
 
     `second` is E[h hᵀ], and `doubt` is Cov h. Both are means over the rows: using each row's own would cost
     r times as much.
@@ -33,13 +34,15 @@ class Regression:
     y: Floats
     weights: Floats
     noise: float
-    partners: Callable[[Floats], Iterator[tuple[slice, Floats]]]
+    partners: Callable[[Floats, Ints | None], Iterator[tuple[Selection, Floats]]]
     second: Floats
     doubt: Floats
 
     def in_basis(self, basis: Floats) -> "Regression":
         second, doubt = (basis.T @ each @ basis for each in (self.second, self.doubt))
-        return Regression(self.y, self.weights, self.noise, lambda b: self.partners(basis @ b), second, doubt)
+        return replace(
+            self, partners=lambda b, rows: self.partners(basis @ b, rows), second=second, doubt=doubt
+        )
 
 
 class Factor(ABC):
@@ -87,7 +90,7 @@ class Factor(ABC):
         self.transform(basis.T)
 
     @abstractmethod
-    def at(self, rows: slice) -> Floats:
+    def at(self, rows: Selection) -> Floats:
         """E[e] for these rows."""
 
     @abstractmethod
@@ -105,18 +108,19 @@ class LinearFactor(Factor):
     """
 
     def __init__(self, design: Floats | csr_array, mean: Floats, weights: Floats) -> None:
-        self.design, self.doubt = design, 0.0
+        self.design, self.doubt, self._embedded = design, 0.0, (np.empty(0), np.empty(0))
         super().__init__(mean, weights)
 
-    def at(self, rows: slice) -> Floats:
-        whole = rows.start == 0 and rows.stop >= self.design.shape[0]  # slicing a sparse array copies it
-        return np.asarray((self.design if whole else self.design[rows]) @ self.mean)
+    def at(self, rows: Selection) -> Floats:
+        if self._embedded[0] is not self.mean:  # a sweep reads it several times for each change
+            self._embedded = self.mean, np.asarray(self.design @ self.mean)
+        return self._embedded[1][rows]
 
     def _shares(self, weights: Floats) -> Floats:
         return np.asarray(weights @ self.design**2)
 
     def _solve(self, regression: Regression) -> tuple[Floats, Floats]:
-        h = np.vstack([block for _, block in regression.partners(np.eye(self.rank))])
+        h = np.vstack([block.T for _, block in regression.partners(np.eye(self.rank), None)])
         precisions = regression.weights / regression.noise
         energies = precisions.sum() * self.shares[:, None]
 

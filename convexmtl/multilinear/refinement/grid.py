@@ -26,6 +26,7 @@ class Grid:
         examples = np.empty(self.cells.max() + 1, np.int64)
         examples[self.cells] = np.arange(len(tasks))
         self.cell_tasks = tasks[examples]
+        self._by_level: dict[int, tuple[Ints, Ints]] = {}
 
     def size(self, mode: int) -> int:
         return len(self.energies) if mode == FEATURES else self.task_shape[mode]
@@ -36,6 +37,14 @@ class Grid:
     def fibres(self, mode: int) -> Ints:
         """For each cell, its combination of the levels of the other task modes, numbered from 0."""
         return group_ids(self.cell_tasks[:, self.others(mode)])
+
+    def cells_by_level(self, mode: int) -> tuple[Ints, Ints]:
+        """The cells in the order of their levels, and where each level starts."""
+        if mode not in self._by_level:
+            levels = self.cell_tasks[:, mode]
+            starts = np.append(0, np.bincount(levels, minlength=self.size(mode)).cumsum())
+            self._by_level[mode] = np.argsort(levels), starts
+        return self._by_level[mode]
 
     def sums(self, values: Floats) -> Floats:
         """Σ_i values_i x_i within each cell: (cells, features)."""

@@ -5,6 +5,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast import compiled
 from convexmtl.multilinear.refinement.factor import Factor, Regression
+from convexmtl.multilinear.refinement.products import Selection
 from convexmtl.multilinear.refinement.traits import PriorMean
 
 _CHANCE = 4.0  # about three deviations of a χ², per root of its degrees of freedom
@@ -15,10 +16,10 @@ class LevelFactor(Factor):
 
     def __init__(self, levels: Ints, mean: Floats, weights: Floats, centre: PriorMean | None) -> None:
         self.levels, self.centre = np.require(levels, np.int64, "CW"), centre
-        self.doubts = np.zeros(len(mean))
+        self.doubts, self._order = np.zeros(len(mean)), np.argsort(levels, kind="stable")
         super().__init__(mean, weights)
 
-    def at(self, rows: slice) -> Floats:
+    def at(self, rows: Selection) -> Floats:
         return self.mean.take(self.levels[rows], axis=0)
 
     def transform(self, matrix: Floats) -> None:
@@ -50,15 +51,8 @@ class LevelFactor(Factor):
         identity, precisions = np.eye(self.rank), regression.weights / regression.noise
         matrices = np.multiply.outer(precisions.sum() * self.shares, regression.doubt)
         moments = np.zeros_like(self.mean)
-        for rows, h in regression.partners(identity):
-            _add_rows(
-                self.levels[rows],
-                h,
-                precisions[rows],
-                precisions[rows] * regression.y[rows],
-                matrices,
-                moments,
-            )
+        for rows, h in regression.partners(identity, self._order):
+            _add_rows(self.levels[rows], h, precisions[rows], regression.y[rows], matrices, moments)
         _invert_plus_identity(matrices)
         self.mean = own = np.einsum("lab,lb->la", matrices, moments)
         self.covariance = np.tensordot(self.shares, matrices, 1)
@@ -75,14 +69,27 @@ class LevelFactor(Factor):
 
 @compiled
 def _add_rows(levels: Ints, h: Floats, weights: Floats, y: Floats, matrices: Floats, moments: Floats) -> None:
-    """Each row adds weight h hᵀ to its level's matrix, and y h to its moment."""
-    for i in range(len(levels)):
-        matrix, moment, partner = matrices[levels[i]], moments[levels[i]], h[i]
-        for a in range(len(partner)):
-            moment[a] += y[i] * partner[a]
-            weighted = weights[i] * partner[a]
-            for b in range(len(partner)):
-                matrix[a, b] += weighted * partner[b]
+    """Column i of h adds weight h hᵀ to its level's matrix, and weight y h to its moment. The levels come in runs."""
+    weighted, start = np.empty(len(levels)), 0
+    while start < len(levels):
+        level, stop = levels[start], start + 1
+        while stop < len(levels) and levels[stop] == level:
+            stop += 1
+        # Unsigned indices spare the check for negative ones, so that the sums vectorise.
+        run = range(np.uint64(start), np.uint64(stop))
+        for a in range(len(h)):
+            total = 0.0
+            for i in run:
+                weighted[i] = weights[i] * h[a, i]
+                total += weighted[i] * y[i]
+            moments[level, a] += total
+            for b in range(a + 1):
+                total = 0.0
+                for i in run:
+                    total += weighted[i] * h[b, i]
+                matrices[level, a, b] += total
+                matrices[level, b, a] = matrices[level, a, b]
+        start = stop
 
 
 @compiled

@@ -5,9 +5,11 @@ from functools import reduce
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Ints
 
-_BLOCK = 2**19  # numbers in a block of rows: few enough for the cache, and enough to hide Python's calls
+type Selection = slice | Ints
+
+_BLOCK = 2**17  # numbers in a block of rows: few enough for the cache, and enough to hide Python's calls
 
 
 def mode_product(core: Floats, matrix: Floats, mode: int) -> Floats:

@@ -1,7 +1,7 @@
 """Which kinds of low rank a table has, chosen on held-out rows. The fit itself chooses the ranks."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain
@@ -21,13 +21,24 @@ from convexmtl.multilinear.refinement.spectrum import Unfolding
 Traits = Callable[[], Mapping[int, Floats]]
 
 _FEWEST_ROWS = 30
+_STRONG = (
+    0.05  # of the variance that the effects leave: a spike so large is tried even if the convex fit missed it
+)
+_PROMISING = 0.005  # where the convex fit gains less than this, and no spike is strong, nothing is tried
+_FAINT = 0.01  # one so small is not worth a fit
+_NOTABLE = 0.02  # of the held-out loss: a gain from which more may be found another way
+_DOMINANT = (
+    0.8  # of the variance of y: offsets that explain more would drown the other directions of a matrix
+)
 _FIRST_RANK, _FIRST_CORE = (
     16,
     700,
 )  # to prune from: the most in a mode, and about the most entries of the core
 _MOST_RANK, _MOST_CORE = 64, 8192  # to grow to
 _ONE_MODE_RANK = 8
-_SPARE = 0.25  # of a rank: where the residuals have structure, pruning so little does not show that it sufficed
+_SPARE = (
+    0.25  # of a rank: where the residuals have structure, pruning so little does not show that it sufficed
+)
 _COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
 _HEAD_START = 3  # sweeps
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
@@ -79,13 +90,15 @@ def refine(
     *,
     effects: Effects,
     start: Floats | None,
+    promise: float,
     held_out: Sequence[Mask],
     rng: np.random.Generator,
     traits: Traits = dict,
 ) -> Refinement | None:
     """None where the rows show no low rank.
 
-    `effects` are fitted to the target alone. `start` is the convex fit's z, or None if its W is 0. The first mask
+    `effects` are fitted to the target alone. `start` is the convex fit's z, or None if its W is 0; `promise` is the
+    share of the effects' held-out loss that it removes. The first mask
     of `held_out` chooses among the kinds of low rank. `traits()` describes the levels of some task modes, a row
     each and one more for a new label; it is called only if there is something to fit.
     """
@@ -93,8 +106,8 @@ def refine(
     if n_modes < 2 or 2**n_modes > _MOST_CORE or len(tasks) < _FEWEST_ROWS or not np.ptp(target.y):
         return None
     grid = Grid(x, tasks, task_shape, target.weights)
-    search = _Search(grid, target, effects, start, cache(traits), rng)
-    if start is None and not search.shown:
+    search = _Search(grid, target, effects, start, promise, cache(traits), rng)
+    if promise < _PROMISING and not search.strong:
         return None
     recipe, fit = search.choose(~held_out[0])
     if not fit.components:
@@ -115,6 +128,7 @@ class _Search:
     target: Target
     effects: Effects
     start: Floats | None
+    promise: float
     traits: Traits
     rng: np.random.Generator
 
@@ -122,18 +136,25 @@ class _Search:
         self.unfoldings = {mode: Unfolding(self.grid, mode) for mode in self.grid.modes}
 
     @cached_property
-    def shown(self) -> list[int]:
-        """The modes in which the effects leave structure."""
-        return self._structured(self.target.weights * (self.target.y - self.effects.fitted))
+    def shown(self) -> dict[int, float]:
+        """The spikes that the effects leave."""
+        return self._spikes(self.target.y - self.effects.fitted, self.target.weights)
+
+    @property
+    def strong(self) -> bool:
+        return self.promise > _STRONG or any(spike > _STRONG for spike in self.shown.values())
 
     def choose(self, kept: Mask) -> tuple[Recipe, Backfit]:
         """Each recipe is tried only where the best fit so far points to it."""
         grid, y, weights = self.grid, self.target.y, self.target.weights * kept
-        # In a bare matrix the offsets cost the joint component one direction each, and share its traits.
-        matrix = len(grid.modes) == 2
-        either = grid.x is not None or not matrix
-        ranks = _first_ranks({mode: grid.size(mode) for mode in grid.modes})
-        recipe = Recipe(ranks, effects_first=either and self.start is None)
+        matrix, mean = len(grid.modes) == 2, np.average(y, weights=weights)
+        if bare := matrix and grid.x is None:  # offsets cost one direction each, and then share the traits
+            effects_first = weights @ (y - self.effects.fitted) ** 2 < (1 - _DOMINANT) * (
+                weights @ (y - mean) ** 2
+            )
+        else:
+            effects_first = not self.strong
+        recipe = Recipe(_first_ranks({mode: grid.size(mode) for mode in grid.modes}), {}, effects_first)
         best = self.fit(recipe, kept)
 
         def improves(other: Recipe) -> bool:
@@ -143,22 +164,25 @@ class _Search:
                 recipe, best = other, fit
             return better
 
-        if recipe.effects_first:
-            if best.components:
-                improves(replace(recipe, effects_first=False))
-        elif either:
-            nothing = best.loss(np.full(len(y), np.average(y, weights=weights)))
-            plain = best.loss(self.effects.solve(y, weights).fitted)
-            if nothing - plain > _MINOR * (nothing - best.loss(best.fitted)):
-                improves(replace(recipe, effects_first=True))
-        left = self._structured(best.weights * best.residuals)
+        if not bare:
+            nothing, plain = (
+                best.loss(z) for z in (np.full(len(y), mean), self.effects.solve(y, weights).fitted)
+            )
+            found = best.loss(best.fitted)
+            if (
+                found < (1 - _NOTABLE) * plain
+                if effects_first
+                else nothing - plain > _MINOR * (nothing - found)
+            ):
+                improves(replace(recipe, effects_first=not effects_first))
+        left = self._spikes(best.residuals, best.weights)
         if left and not matrix:
             together = replace(recipe, apart=self._apart(left))
             improves(Recipe({}, self._apart([*self.shown, *left]), recipe.effects_first))
             if together.joint and best.components:
                 improves(together)
         while (larger := self._grown(recipe, best, spare=_SPARE * bool(left))) != recipe and improves(larger):
-            left = self._structured(best.weights * best.residuals)
+            left = self._spikes(best.residuals, best.weights)
         return recipe, best
 
     def fit(self, recipe: Recipe, kept: Mask) -> Backfit:
@@ -181,12 +205,15 @@ class _Search:
             fit.settle(_HEAD_START)
         return fit
 
-    def _structured(self, values: Floats) -> list[int]:
+    def _spikes(self, residuals: Floats, weights: Floats) -> dict[int, float]:
+        """For each mode that has one, the share of the residuals' variance that is in its leading direction."""
         modes = self.grid.modes
         modes = modes if len(modes) > 2 else (min(modes, key=self.grid.size),)  # a matrix has one spectrum
-        return [mode for mode in modes if self.unfoldings[mode].stands_out(values, self.rng)]
+        variance = np.average(residuals**2, weights=weights)
+        spikes = {mode: self.unfoldings[mode].spike(weights * residuals, self.rng) for mode in modes}
+        return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 
-    def _apart(self, modes: list[int]) -> dict[int, int]:
+    def _apart(self, modes: Iterable[int]) -> dict[int, int]:
         return {mode: min(self.grid.size(mode), _ONE_MODE_RANK) for mode in modes}
 
     def _grown(self, recipe: Recipe, fit: Backfit, spare: float) -> Recipe:
@@ -195,7 +222,11 @@ class _Search:
             found, kind = component.mode_ranks, "joint" if isinstance(component, Joint) else "apart"
             given = getattr(recipe, kind)
             wanted = {
-                k: min(2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1, self.grid.size(k), _MOST_RANK)
+                k: min(
+                    2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1,
+                    self.grid.size(k),
+                    _MOST_RANK,
+                )
                 for k, rank in found.items()
             }
             if any(wanted[k] > given[k] for k in wanted) and math.prod(wanted.values()) <= _MOST_CORE:

@@ -14,9 +14,16 @@ from functools import partial
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Shape, unfold
+from convexmtl.core.arrays import Floats, Ints, Shape, unfold
 from convexmtl.multilinear.refinement.factor import Factor, Regression, newton_step
-from convexmtl.multilinear.refinement.products import blocks, khatri_rao, mode_product, mode_products, outer
+from convexmtl.multilinear.refinement.products import (
+    Selection,
+    blocks,
+    khatri_rao,
+    mode_product,
+    mode_products,
+    outer,
+)
 
 # The share of each prior that is spread evenly over its directions. Mean-field posteriors are too sure that a weak
 # direction is absent, and tasks with no rows suffer more from one too few than from one too many.
@@ -57,13 +64,16 @@ class Tucker:
         if not self.core.size:
             self.fitted, self.doubt = np.zeros(len(y)), 0.0
             return
-        self._update_core(y, noise)
+        sizes = outer([np.diag(each.second) for each in self.factors])
+        self.variances = 1 / (1 + self.weights.sum() / noise * sizes)
+        if self.core.ndim > 2 or not self.core.any():  # a matrix's factors can make any step of its core
+            self._update_core(y, noise)
         for mode, factor in enumerate(self.factors):
             second, first = self.moments(mode)
             partners = partial(self._partners, mode)
             factor.update(Regression(y, self.weights, noise, partners, second, second - first), learn=learn)
         self.fitted = np.concatenate(
-            [np.vecdot(h, factor.at(rows)) for rows, h in partners(np.eye(factor.rank))]
+            [np.einsum("an,na->n", h, factor.at(rows)) for rows, h in partners(np.eye(factor.rank), None)]
         )
         self.doubt = float(np.sum(second * factor.second) - np.sum(first * factor.gram))
 
@@ -83,18 +93,19 @@ class Tucker:
         doubt = mode_products(cores, seconds) - mode_products(cores, grams)
         return np.asarray(cores + self.weights.sum() / noise * doubt)
 
-    def _others(self, mode: int) -> Iterator[tuple[slice, Floats]]:
-        """The Kronecker product of the embeddings of all other modes, for blocks of rows."""
+    def _others(self, mode: int, rows: Ints | None = None) -> Iterator[tuple[Selection, Floats]]:
+        """The Kronecker product of the embeddings of all other modes, for blocks of `rows`, or of all in order."""
         rank = self.core.shape[mode]
-        for rows in blocks(len(self.weights), rank + self.core.size // rank):
-            yield rows, khatri_rao([each.at(rows) for k, each in enumerate(self.factors) if k != mode])
+        for block in blocks(len(self.weights), rank + self.core.size // rank):
+            chosen = block if rows is None else rows[block]
+            yield chosen, khatri_rao([each.at(chosen) for k, each in enumerate(self.factors) if k != mode])
 
-    def _partners(self, mode: int, basis: Floats) -> Iterator[tuple[slice, Floats]]:
-        core = unfold(self.core, mode).T @ basis
-        return ((rows, others @ core) for rows, others in self._others(mode))
+    def _partners(self, mode: int, basis: Floats, rows: Ints | None) -> Iterator[tuple[Selection, Floats]]:
+        core = basis.T @ unfold(self.core, mode)
+        return ((chosen, core @ others.T) for chosen, others in self._others(mode, rows))
 
     def _update_core(self, y: Floats, noise: float) -> None:
-        def embeddings() -> Iterator[tuple[slice, Floats, Floats]]:
+        def embeddings() -> Iterator[tuple[Selection, Floats, Floats]]:
             return ((rows, self.factors[0].at(rows), others) for rows, others in self._others(0))
 
         precisions = self.weights / noise
@@ -107,7 +118,6 @@ class Tucker:
                 total += ((first.T * (precisions[rows] * errors)) @ others).reshape(core.shape)
             return total
 
-        self.variances = 1 / (1 + precisions.sum() * outer([np.diag(each.second) for each in self.factors]))
         self.core = self.core - newton_step(gradient, gradient(self.core, y), self.variances)
 
     def _expand(self) -> None:
