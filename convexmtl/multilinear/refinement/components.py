@@ -6,13 +6,14 @@ of those is what the latent norms look for.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.refinement.factor import Factor, LinearFactor
 from convexmtl.multilinear.refinement.grid import FEATURES, Grid, in_own_columns
-from convexmtl.multilinear.refinement.kronecker import Kronecker
+from convexmtl.multilinear.refinement.kronecker import Kronecker, Spread
 from convexmtl.multilinear.refinement.levels import LevelFactor
 from convexmtl.multilinear.refinement.spectrum import Unfolding
 from convexmtl.multilinear.refinement.traits import PriorMean
@@ -60,14 +61,8 @@ class Joint(Tucker):
         runs /= np.linalg.norm(runs, axis=0)
         precision = runs.T @ self.ridge(runs.reshape(*self.core.shape, width), noise).reshape(size, width)
         common = (size - width) * noise / self.weights.sum()
-        return _term(
-            "low rank",
-            self.grid,
-            dict(zip(self.modes, self.factors, strict=True)),
-            (),
-            runs @ _inverse_root(precision),
-            common,
-        )
+        factors, core = dict(zip(self.modes, self.factors, strict=True)), runs @ _inverse_root(precision)
+        return _term("low rank", self.grid, factors, (), core, _spread(self, factors, common))
 
 
 class OneMode(Tucker):
@@ -99,7 +94,8 @@ class OneMode(Tucker):
         root = np.linalg.cholesky(rest.prior)
         core = self.core @ root @ _inverse_root(np.eye(rest.rank) + root.T @ ridge @ root)
         name = "low rank in " + ("the features" if self.mode == FEATURES else f"task mode {self.mode}")
-        return _term(name, grid, {self.mode: own}, grid.others(self.mode), core, 0.0)
+        factors = {self.mode: own}
+        return _term(name, grid, factors, grid.others(self.mode), core, _spread(self, factors, 0.0))
 
 
 def _factor(grid: Grid, mode: int, mean: Floats, weights: Floats, *, centred: bool) -> Factor:
@@ -111,23 +107,30 @@ def _factor(grid: Grid, mode: int, mean: Floats, weights: Floats, *, centred: bo
 
 
 def _term(
-    name: str, grid: Grid, factors: Mapping[int, Factor], per: tuple[int, ...], core: Floats, common: float
+    name: str, grid: Grid, factors: Mapping[int, Factor], per: tuple[int, ...], core: Floats, spread: Spread
 ) -> Kronecker:
-    """With a single factor, the core is folded into it. `common` is a doubt that every row has."""
+    """With a single factor, the core is folded into it."""
     means = {mode: each.mean @ core if len(factors) == 1 else each.mean for mode, each in factors.items()}
     features, size = grid.axes, grid.energies.sum()
     if FEATURES in means:
-        features, size = (
-            grid.axes @ means[FEATURES],
-            grid.energies @ np.square(means.pop(FEATURES)).sum(axis=1),
-        )
+        features = grid.axes @ means[FEATURES]
+        size = grid.energies @ np.square(means.pop(FEATURES)).sum(axis=1)
+    spread = replace(spread, size=float(spread.size / size))
+    return Kronecker(name, per, features, means, core if len(factors) > 1 else None, spread)
+
+
+def _spread(model: Tucker, factors: Mapping[int, Factor], common: float) -> Spread:
+    """That of these `factors`, for a row of usual size. `common` is a further variance that every row has."""
+    size = float(np.sum(model.moments(0)[0] * model.factors[0].second))
     common += sum(each.doubt for each in factors.values() if isinstance(each, LinearFactor))
-    doubts = {
-        mode: (each.doubts + common / len(means)) / size
-        for mode, each in factors.items()
-        if isinstance(each, LevelFactor)
-    }
-    return Kronecker(name, per, features, means, core if len(factors) > 1 else None, doubts)
+    levels = {mode: each for mode, each in factors.items() if isinstance(each, LevelFactor)}
+    spread = Spread(
+        size, min(common / size, 1.0), {k: (each.doubts / size).clip(max=1) for k, each in levels.items()}
+    )
+    covariances = {k: found for k, each in levels.items() if (found := each.covariances) is not None}
+    if len(factors) > 1 and len(covariances) == len(levels):
+        return replace(spread, core=model.core, covariances=covariances)
+    return spread
 
 
 def _inverse_root(matrix: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Regression:
     second: Floats
     doubt: Floats
 
-    def in_basis(self, basis: Floats) -> "Regression":
+    def in_basis(self, basis: Floats) -> Regression:
         second, doubt = (basis.T @ each @ basis for each in (self.second, self.doubt))
         return replace(
             self, partners=lambda b, rows: self.partners(basis @ b, rows), second=second, doubt=doubt

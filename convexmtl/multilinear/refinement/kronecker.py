@@ -4,8 +4,42 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, unfold
 from convexmtl.multilinear.refinement.products import blocks, khatri_rao
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """What the uncertainty of the factors adds to Var f, where f has the mean square `size` per unit of ‖x F‖².
+
+    A level leaves the share ρ = `shares`[mode][level] of that in doubt, and every row the share `common`. Then
+
+        Var f = size (1 − Π (1 − ρ))
+
+    Where the mean `core` and each level's `covariances` C are kept, the part of this that is of first order in C is
+    the exact Σ hᵀ C h, for the core h contracted with the other modes. That is greater for a task with no rows.
+    """
+
+    size: float
+    common: float
+    shares: dict[int, Floats]
+    core: Floats | None = None
+    covariances: dict[int, Floats] = field(default_factory=dict)
+
+    def by_shares(self, tasks: Ints) -> Floats:
+        none, one = np.full(len(tasks), 1 - self.common), np.zeros(len(tasks))
+        for mode, shares in self.shares.items():
+            share = shares[tasks[:, mode]]
+            none, one = none * (1 - share), one * (1 - share) + none * share
+        return self.size * (1 - none - (self.core is not None) * one).clip(0)
+
+    def first_order(self, embeddings: list[Floats], tasks: Ints) -> Floats:
+        assert self.core is not None
+        total, first = np.zeros(len(tasks)), len(embeddings) - len(self.covariances)
+        for axis, (mode, covariances) in enumerate(self.covariances.items(), first):
+            h = khatri_rao(embeddings[:axis] + embeddings[axis + 1 :]) @ unfold(self.core, axis).T
+            total += np.vecdot(np.matvec(covariances[tasks[:, mode]], h), h)
+        return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +50,7 @@ class Kronecker:
     along the others. `features` is F, of shape (columns of x, r); with None the term ignores x. `core` is C,
     and None for the identity. Each U_k ends with a row for a new label, which level −1 picks.
 
-    The factors are themselves estimates. `doubts` holds what that adds to the variance of f, for each mode and
-    level, per unit of ‖x F‖².
+    The factors are themselves estimates, and `spread` holds their uncertainty.
     """
 
     name: str
@@ -25,7 +58,7 @@ class Kronecker:
     features: Floats | None = None
     factors: dict[int, Floats] = field(default_factory=dict)
     core: Floats | None = None
-    doubts: dict[int, Floats] = field(default_factory=dict)
+    spread: Spread | None = None
 
     def columns(self, x: Floats | None, tasks: Ints) -> Floats:
         """What multiplies b in each row: (rows, entries of b)."""
@@ -33,7 +66,7 @@ class Kronecker:
             return khatri_rao(self._embed(x, tasks))
         columns = np.empty((len(tasks), self.core.shape[1]))
         for rows in blocks(len(tasks), len(self.core)):
-            first, *others = self._embed(None if x is None else x[rows], tasks[rows])
+            first, *others = self._embed(x, tasks, rows)
             if others and columns.shape[1] < first.shape[1]:  # the narrower way round
                 halfway = first @ self.core.reshape(first.shape[1], -1)
                 rest = khatri_rao(others)
@@ -44,9 +77,16 @@ class Kronecker:
 
     def doubt(self, x: Floats | None, tasks: Ints) -> Floats:
         """The variance to add to that which the posterior of b gives."""
-        total = sum((each[tasks[:, mode]] for mode, each in self.doubts.items()), np.zeros(len(tasks)))
-        return total if self.features is None else total * np.square(x @ self.features).sum(axis=1)
+        if self.spread is None:
+            return np.zeros(len(tasks))
+        doubts = self.spread.by_shares(tasks)
+        if self.features is not None:
+            doubts *= np.square(x @ self.features).sum(axis=1)
+        if self.spread.core is not None:
+            for rows in blocks(len(tasks), self.spread.core.size):
+                doubts[rows] += self.spread.first_order(self._embed(x, tasks, rows), tasks[rows])
+        return doubts
 
-    def _embed(self, x: Floats | None, tasks: Ints) -> list[Floats]:
-        levels = [factor[tasks[:, mode]] for mode, factor in self.factors.items()]
-        return levels if self.features is None else [x @ self.features, *levels]
+    def _embed(self, x: Floats | None, tasks: Ints, rows: slice = slice(None)) -> list[Floats]:
+        levels = [factor[tasks[rows, mode]] for mode, factor in self.factors.items()]
+        return levels if x is None or self.features is None else [x[rows] @ self.features, *levels]

@@ -8,6 +8,7 @@ from convexmtl.multilinear.refinement.factor import Factor, Regression
 from convexmtl.multilinear.refinement.products import Selection
 from convexmtl.multilinear.refinement.traits import PriorMean
 
+_MOST_KEPT = 2**20  # entries of the covariances, which a model file then holds
 _CHANCE = 4.0  # about three deviations of a χ², per root of its degrees of freedom
 
 
@@ -17,13 +18,21 @@ class LevelFactor(Factor):
     def __init__(self, levels: Ints, mean: Floats, weights: Floats, centre: PriorMean | None) -> None:
         self.levels, self.centre = np.require(levels, np.int64, "CW"), centre
         self.doubts, self._order = np.zeros(len(mean)), np.argsort(levels, kind="stable")
+        self._covariances: Floats | None = None
+        self._basis = np.eye(mean.shape[1])  # from that of the covariances to the present one
         super().__init__(mean, weights)
 
     def at(self, rows: Selection) -> Floats:
         return self.mean.take(self.levels[rows], axis=0)
 
+    @property
+    def covariances(self) -> Floats | None:
+        """Each level's, in the posterior. None if they are too many to keep."""
+        return None if self._covariances is None else self._basis.T @ self._covariances @ self._basis
+
     def transform(self, matrix: Floats) -> None:
         super().transform(matrix)
+        self._basis = self._basis @ matrix
         if self.centre is not None:
             self.centre.transform(matrix)
 
@@ -62,7 +71,8 @@ class LevelFactor(Factor):
             self.mean = centres + own
             freedom -= np.diag(((1 - variances) ** 2 * doubts).sum(axis=0))
             self.covariance += np.diag(self.shares @ (variances**2 * doubts))
-            variances = variances + variances**2 * doubts
+            variances += variances**2 * doubts  # a view of the matrices
+        self._covariances, self._basis = matrices if matrices.size <= _MOST_KEPT else None, identity
         self.doubts = variances @ np.diag(regression.second)
         return own, freedom
 

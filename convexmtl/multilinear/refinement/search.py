@@ -61,10 +61,10 @@ class Refinement:
     noise: float
     ranks: tuple[dict[int, int], ...]
     rounds: int
-    held_out: tuple["Refinement", ...] = ()
+    held_out: tuple[Refinement, ...] = ()
 
     @classmethod
-    def of(cls, grid: Grid, fit: Backfit, slopes: Sequence[Slopes]) -> "Refinement":
+    def of(cls, grid: Grid, fit: Backfit, slopes: Sequence[Slopes]) -> Refinement:
         terms = (*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes))
         ranks, z = tuple(each.mode_ranks for each in fit.components), fit.fitted
         for each in slopes:
@@ -217,7 +217,7 @@ class _Search:
         return {mode: min(self.grid.size(mode), _ONE_MODE_RANK) for mode in modes}
 
     def _grown(self, recipe: Recipe, fit: Backfit, spare: float) -> Recipe:
-        """Twice the rank wherever the fit dropped no more than the share `spare` of the directions, if there is room."""
+        """Twice the rank wherever the fit dropped at most the share `spare` of the directions, if there is room."""
         for component in fit.components:
             found, kind = component.mode_ranks, "joint" if isinstance(component, Joint) else "apart"
             given = getattr(recipe, kind)
