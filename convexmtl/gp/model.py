@@ -49,9 +49,7 @@ class GPModel:
     def _places(self, table: Any) -> Ints:
         frame = match_columns(table, self.columns, "MultitaskGP")
         levels = {name: axis.levels for name, axis in self.axes.items()}
-        codes = task_codes(
-            frame, levels, consequence="they get the prior, with its wider spread", stacklevel=5
-        )
+        codes = task_codes(frame, levels, consequence="they get the prior, with its wider spread")
         return np.column_stack(
             [axis.positions[each] for axis, each in zip(self.axes.values(), codes.T, strict=True)]
         )
