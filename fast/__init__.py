@@ -8,8 +8,8 @@ from convexmtl.core.covariance import Block as Block
 from convexmtl.fast.alpha_max import alpha_max
 from convexmtl.fast.alpha_max import ridge_ceiling as ridge_ceiling
 from convexmtl.fast.driver import Limits as Limits
-from convexmtl.fast.effects.fit import MixedFit as MixedFit
-from convexmtl.fast.effects.model import MixedModel as MixedModel
+from convexmtl.fast.effects.mixed_fit import MixedFit as MixedFit
+from convexmtl.fast.effects.mixed_model import MixedModel as MixedModel
 from convexmtl.fast.gp.preconditioners.subspace import leading_span as leading_span
 from convexmtl.fast.gp.solve import solve_gp
 from convexmtl.fast.linalg.cg import conjugate_gradients as conjugate_gradients

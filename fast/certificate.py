@@ -78,7 +78,7 @@ def lower(rows: GroupedRows, form: Form, theta: Floats, dual_norm: Callable[[Flo
     fibres, pulls = rows.adjoint(theta)
     size = dual_norm(fibres)
     scale, conjugate = form.dual(size.value)
-    ridged = slice(len(pulls) - rows.effects.has_intercept)
+    ridged = rows.effects.ridged
     effects = scale**2 * (pulls[ridged] / rows.effects.ridges[ridged]) @ pulls[ridged] / 2
     return Bound(
         float(rows.weights @ rows.loss.dual(scale * theta) - rows.least_loss - effects - conjugate),

@@ -12,7 +12,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints, flat_index
 from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
-from convexmtl.fast.effects.terms import Effects
+from convexmtl.fast.effects.problem_effects import ProblemEffects
 from convexmtl.fast.linalg.block_diagonal import Blocks
 
 _LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
@@ -40,7 +40,7 @@ class GroupedRows:
         self.least_loss = float(self.weights @ self.loss.dual(np.zeros(len(self.order))))
         self.target_size = float(np.abs(problem.y).max() + np.abs(problem.offset).max())
         self.metric: Floats | float = 1.0  # how stiff each row's loss is, beside the others'
-        self.effects = Effects(problem, self.cells)
+        self.effects = ProblemEffects(problem, self.cells, self._heights)
         self.n_features, self.n_bases = 1 if problem.x is None else problem.shape[0], problem.n_bases
         self._x = None if problem.x is None else problem.x.take(self.order, axis=0)
         self._bases = (

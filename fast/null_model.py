@@ -66,7 +66,7 @@ def _fit(problem: Problem) -> NullModel:
     rows, perfect = GroupedRows(problem), problem.perfect_intercept()
     beta = np.zeros(rows.effects.size)
     if problem.intercept:
-        beta[-1] = rows.loss.centre(rows.weights) if perfect is None else perfect
+        beta[0] = rows.loss.centre(rows.weights) if perfect is None else perfect
     if perfect is not None:  # iterating would leave rounding error in F₀, or chase the intercept to infinity
         return NullModel(rows, at_zero(rows, beta, np.zeros(len(rows.weights))), 0.0)
     start = at_zero(rows, beta)

@@ -13,7 +13,6 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast.admm.iteration import DataProx
 from convexmtl.fast.admm.norm_prox import Share
 from convexmtl.fast.admm.start import Start
-from convexmtl.fast.effects.regression import regression_on
 from convexmtl.fast.grouped_rows import GroupedRows
 
 _RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of solves meets the same few
@@ -26,7 +25,7 @@ class LeastSquares:
         self.sigma = sigma
         self._n_features, self._extra = rows.n_features, rows.effects.width - rows.n_features
         self.whitener, self._white = rows.reduced[1].whitened(tau / sigma, self._extra)
-        self._regression = regression_on(rows.effects, self._white, sigma) if rows.effects.size else None
+        self._regression = rows.effects.regression(self._white, sigma) if rows.effects.size else None
 
     def solve(self, fibres: Floats, target: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
         """G as fibres, β, and the residual. The target and residual are whitened; `beta` is a guess."""
@@ -34,7 +33,7 @@ class LeastSquares:
             fibres = np.concatenate((fibres, np.zeros((len(fibres), self._extra))), axis=1)
         residual = target - self._white.times(fibres.ravel())
         if self._regression is not None:
-            beta, residual = self._regression.solve(residual, beta)
+            beta, residual = self._regression.improve(residual, beta)
         descent = self._white.transposed_times(residual / self.sigma).reshape(len(fibres), -1)
         return descent[:, : self._n_features], beta, residual
 

@@ -3,13 +3,13 @@
     minimise ‖v − Zu‖² + Σ_j u_j² / θ_j,   that is   (ZᵀZ + Θ⁻¹) u = Zᵀv
 
 The rows of Z and v are scaled by the roots of their weights. θ = 0 removes a column, and θ = ∞ leaves it unpenalised.
-With Z = [B F], the border and one family, and F = QR level by level, block elimination gives
+With Z = [B F], the border and one nest, and F = QR level by level, block elimination gives
 
     LLᵀ = I + RΘRᵀ                                   one small factor per level
     S = Bᵀ(I − QQᵀ)B + (L⁻¹QᵀB)ᵀ(L⁻¹QᵀB) + Θ⁻¹        the Schur complement of the border
 
-so that a new θ never touches the rows. Several families are solved by conjugate gradients, preconditioned by
-Σ_f C_f⁻¹ − (families − 1) C_0⁻¹, where C_f is the system of the border with family f, and C_0 of the border alone.
+so that a new θ never touches the rows. Several nests are solved by conjugate gradients, preconditioned by
+Σ_f C_f⁻¹ − (nests − 1) C_0⁻¹, where C_f is the system of the border with nest f, and C_0 of the border alone.
 """
 
 from dataclasses import dataclass
@@ -18,26 +18,25 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast.effects.matrix import Design, Family
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.effects.model_matrix import ModelMatrix
 from convexmtl.fast.linalg.block_diagonal import Blocks
 
-_DAMPING = (
-    1e-14  # of ZᵀZ's diagonal: a little above its rounding, so that S stays definite where a ridge is lost
-)
+_DAMPING = 1e-14  # of ZᵀZ's diagonal: just above its rounding, so that S stays definite if a ridge is lost
 _ALIASED = 1e-12  # an unpenalised column is dropped if the others leave this share of its squared length
 _ROUNDING, _TINY = np.finfo(float).eps ** 2, np.finfo(float).tiny ** 0.5
+_REDUCTION = 1e-2  # of the excess by one call of `improve`, which is repeated as its target moves
 MAX_CG_STEPS = 500  # tens are usual
 
 _NO_BLOCKS = Blocks(np.zeros(0), np.zeros(1, np.int64), np.zeros(1, np.int64))
-_NO_FAMILY = Family(slice(0, 0), np.zeros(0, np.int64), _NO_BLOCKS)
 
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """A family and the border, reduced to what does not depend on θ."""
+    """A nest and the border, reduced to what does not depend on θ."""
 
-    family: Family
+    span: slice  # of the nest's coefficients
+    order: Ints  # of the rows in Q
     basis: Blocks  # Qᵀ
     factor: Blocks  # R
     inside: Floats  # QᵀB
@@ -46,33 +45,25 @@ class Reduced:
 
     def project(self, v: Floats, border: Floats) -> tuple[Floats, Floats]:
         """Qᵀv and Bᵀ(I − QQᵀ)v, given Bᵀv."""
-        inside = self.basis.times(v[self.family.order])
+        inside = self.basis.times(v.take(self.order, axis=0))
         return inside, border - self.inside.T @ inside
 
 
 class Equations:
-    """The cross-products of a design whose rows are scaled by `root`."""
+    """The cross-products of Z."""
 
-    def __init__(self, design: Design, root: Floats) -> None:
-        self.design, self.root = design, root
-        dense, sparse = design.dense * root[:, None], None
-        self.gram = dense.T @ dense
-        if design.sparse is not None:
-            sparse = design.sparse.copy()
-            sparse.data *= root.repeat(np.diff(sparse.indptr))
-            mixed = sparse.T @ dense
-            self.gram = np.block([[self.gram, mixed.T], [mixed, (sparse.T @ sparse).toarray()]])
-        self.parts = []
-        for family in design.families:
-            basis, factor = family.matrix.scaled(root[family.order]).qr()
-            inside = basis.times(dense[family.order])
-            if sparse is not None:
-                inside = np.hstack([inside, (basis.sparse() @ sparse[family.order]).toarray()])
-            self.parts.append(Reduced(family, basis, factor, inside, self.gram - inside.T @ inside, 1.0))
+    def __init__(self, matrix: ModelMatrix) -> None:
+        self.matrix, self.arrangement, self.gram, self.parts = matrix, matrix.arrangement, matrix.gram(), []
+        for nest in self.arrangement.nests:
+            span, order = slice(nest.edges[0], nest.edges[-1]), nest.head.order
+            basis, factor = matrix.block_diagonal(nest).qr()
+            inside = matrix.projected(basis, order)
+            self.parts.append(Reduced(span, order, basis, factor, inside, self.gram - inside.T @ inside, 1.0))
         self.direct = len(self.parts) < 2
         if sign := 1.0 - len(self.parts):
-            self.parts.append(Reduced(_NO_FAMILY, _NO_BLOCKS, _NO_BLOCKS, self.gram[:0], self.gram, sign))
-        self.estimable = _independent(self.gram[: design.n_flat, : design.n_flat])
+            nothing = slice(0, 0), np.zeros(0, np.int64), _NO_BLOCKS, _NO_BLOCKS, self.gram[:0]
+            self.parts.append(Reduced(*nothing, self.gram, sign))
+        self.estimable = _independent(self.gram[: self.arrangement.n_flat, : self.arrangement.n_flat])
 
     @cached_property
     def energy(self) -> Floats:
@@ -80,18 +71,15 @@ class Equations:
         return np.concatenate([self.gram.diagonal(), *(part.factor.squares() for part in self.parts)])
 
     def project(self, v: Floats) -> list[tuple[Floats, Floats]]:
-        border = self.design.border_transposed_times(_scaled(self.root, v))
+        border = self.matrix.transposed_times(v, border=True)
         return [part.project(v, border) for part in self.parts]
 
-    def times(self, coefficients: Floats) -> Floats:
-        return _scaled(self.root, self.design.times(coefficients))
 
-
-class Factor:
-    """The factorisation of one family with the border."""
+class NestFactor:
+    """The factorisation of one nest with the border."""
 
     def __init__(self, part: Reduced, ratios: Floats, ridges: Floats, scales: Floats) -> None:
-        self.part, self.span, width = part, part.family.span, len(scales)
+        self.part, self.span, width = part, part.span, len(scales)
         self.ratios, self.ridges = ratios[self.span], ridges[:width]
         self.inverse, self.white, self.local_log_det = part.factor.cholesky(self.ratios)  # L⁻¹, L⁻¹R
         self.coupling = self.inverse.times(part.inside)
@@ -104,9 +92,9 @@ class Factor:
     def solve(
         self, inside: Floats, outside: Floats, centre: Floats | None = None
     ) -> tuple[Floats, Floats, Floats]:
-        """From v's projection: the border's coefficients, the family's, and the residual times L⁻¹Qᵀ.
+        """From v's projection: the border's coefficients, the nest's, and the residual times L⁻¹Qᵀ.
 
-        With a `centre` the penalty is on u − centre, and the family's coefficients are returned less it.
+        With a `centre` the penalty is on u − centre, and the nest's coefficients are returned less it.
         """
         white = self.inverse.times(inside)
         if centre is not None:
@@ -121,15 +109,15 @@ class Factorisation:
     """The equations at one θ, which has an entry for each chosen block."""
 
     def __init__(self, equations: Equations, ratios: Floats) -> None:
-        self.equations, design = equations, equations.design
-        self.ratios = np.append(ratios, np.inf)[design.block_of]
-        self.ratios[: design.n_flat] = np.where(equations.estimable, np.inf, 0.0)
-        self.ridges = np.divide(1, self.ratios, out=np.zeros(design.size), where=self.ratios > 0)
+        self.equations, self.block_ratios, arrangement = equations, ratios, equations.arrangement
+        self.ratios = np.append(ratios, np.inf)[arrangement.block_of]
+        self.ratios[: arrangement.n_flat] = np.where(equations.estimable, np.inf, 0.0)
+        self.ridges = np.divide(1, self.ratios, out=np.zeros(arrangement.size), where=self.ratios > 0)
         scales = equations.gram.diagonal()
-        self.factors = [Factor(part, self.ratios, self.ridges, scales) for part in equations.parts]
+        self.factors = [NestFactor(part, self.ratios, self.ridges, scales) for part in equations.parts]
 
     def step(self, residual: Floats, coefficients: Floats) -> Floats:
-        """The preconditioned negative gradient. For one family, it leads straight to the answer."""
+        """The preconditioned negative gradient. For one nest, it leads straight to the answer."""
         step = np.zeros_like(coefficients)
         for factor, projection in zip(self.factors, self.equations.project(residual), strict=True):
             border, local, _ = factor.solve(*projection, -coefficients)
@@ -137,20 +125,28 @@ class Factorisation:
             step[factor.span] = local - coefficients[factor.span]
         return step
 
+    def improve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
+        """u and the residual v − Zu. They are found as a change to `guess`, so that errors die away over calls."""
+        if not self.equations.direct:
+            return self.solve(v, guess, 0.0, _REDUCTION)[:2]
+        residual = v - self.equations.matrix.times(guess)
+        step = self.step(residual, guess)
+        return guess + step, residual - self.equations.matrix.times(step)
+
     def solve(
         self, v: Floats, guess: Floats, tol: float, reduction: float = 0.0
     ) -> tuple[Floats, Floats, bool]:
         """u, the residual v − Zu, and whether the objective's excess is below `tol` times the objective.
 
         Conjugate gradients for least squares, which also stop once the excess has fallen by `reduction`. For one
-        family they are iterative refinement. v may be a matrix of targets.
+        nest they are iterative refinement. v may be a matrix of targets.
         """
         u = _scaled(1.0 * (self.ratios > 0), guess)
-        residual = v - self.equations.times(u)
+        residual = v - self.equations.matrix.times(u)
         direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), np.inf, None
         for _ in range(MAX_CG_STEPS):
             step, pull = self.step(residual, u), _scaled(self.ridges, u)
-            moved = self.equations.times(step)
+            moved = self.equations.matrix.times(step)
             excess = (_dot(residual, moved) - _dot(pull, step)).clip(_TINY)
             goal = reduction * excess + _ROUNDING * _dot(v, v) + _TINY if goal is None else goal
             direction, image = step + excess / previous * direction, moved + excess / previous * image

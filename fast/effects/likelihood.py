@@ -6,7 +6,7 @@ With V = I + ZΘZᵀ, X the unpenalised columns and P = V⁻¹ − V⁻¹X (Xᵀ
     misfit = yᵀPy                          its derivative is −‖s_b‖², with the scores s = ZᵀPy
     information_bc = (Z_b s_b)ᵀ P (Z_c s_c)
 
-For one family all are exact. For several, the misfit and the scores are; the rest take the families as independent
+For one nest all are exact. For several, the misfit and the scores are; the rest take the nests as independent
 given the border, which holds exactly for a balanced crossing, and nearly for a random one.
 """
 
@@ -16,18 +16,19 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.effects.equations import Equations, Factor, Factorisation, inverse_root
+from convexmtl.core.covariance import Block
+from convexmtl.fast.effects.equations import Equations, Factorisation, NestFactor, inverse_root
 
 _CANCELLED = 1e-6  # a misfit below this share of ‖y‖² has lost too many digits, and is recomputed on the rows
 _STRONG = 1e-2  # θ times a column's information from which Θ⁻¹ − Θ⁻¹C⁻¹Θ⁻¹ is the more accurate form of ZᵀPZ
 _FLAT = 1e-9  # of ZᵀZ's diagonal: the ridge that stands for none, with digits to spare after an inversion
 
 
-class Target:
-    """The weighted y, and its projection."""
+class Response:
+    """The weighted y, and its projection. The equations are of some of these `blocks`, with rows scaled by `root`."""
 
-    def __init__(self, equations: Equations, y: Floats) -> None:
-        self.equations, self.v = equations, equations.root * y
+    def __init__(self, equations: Equations, blocks: list[Block], root: Floats, y: Floats) -> None:
+        self.equations, self.blocks, self.root, self.v = equations, blocks, root, root * y
         self.total, self.projection = float(self.v @ self.v), equations.project(self.v)[0]
 
 
@@ -40,22 +41,31 @@ class Derivatives:
     information: Floats
 
 
-class Point:
+class Evaluation:
     """The solution at one θ. If it is iterative, its misfit is within `tol` of the least, relatively."""
 
-    def __init__(self, target: Target, ratios: Floats, tol: float, guess: Floats | None = None) -> None:
-        self.target, self.ratios, self.equations = target, ratios, target.equations
-        self.system = system = Factorisation(self.equations, ratios)
+    def __init__(
+        self, target: Response, ratios: Floats | Factorisation, tol: float, guess: Floats | None = None
+    ) -> None:
+        system = ratios if isinstance(ratios, Factorisation) else Factorisation(target.equations, ratios)
+        self.target, self.system, self.ratios, self.equations = (
+            target,
+            system,
+            system.block_ratios,
+            target.equations,
+        )
         self.misfit, self.solved = 0.0, True
-        self.coefficients = np.zeros(self.equations.design.size) if guess is None else guess
+        self.coefficients = np.zeros(self.equations.arrangement.size) if guess is None else guess
         self._residual: Floats | None = None
         if self.equations.direct:
             self._solve_directly()
         if self.misfit <= _CANCELLED * target.total:
             self.coefficients, self._residual, self.solved = system.solve(target.v, self.coefficients, tol)
             self.misfit = float(self._residual @ self._residual + system.ridges @ self.coefficients**2)
-        self._border = (_Exact if self.equations.direct else _Crossed)(system)
-        self.log_det = self._border.log_det + sum(factor.local_log_det for factor in system.factors)
+
+    @cached_property
+    def _border(self) -> _Exact | _Crossed:
+        return (_Exact if self.equations.direct else _Crossed)(self.system)
 
     def _solve_directly(self) -> None:
         (factor,), (inside, outside) = self.system.factors, self.target.projection
@@ -71,13 +81,14 @@ class Point:
     def residual(self) -> Floats:
         """Py, on the weighted rows."""
         return (
-            self.target.v - self.equations.times(self.coefficients)
+            self.target.v - self.equations.matrix.times(self.coefficients)
             if self._residual is None
             else self._residual
         )
 
     def log_likelihood(self, noise: float, residual_count: float) -> float:
-        return -float(self.log_det + residual_count * np.log(2 * np.pi * noise) + self.misfit / noise) / 2
+        log_det = self._border.log_det + sum(factor.local_log_det for factor in self.system.factors)
+        return -float(log_det + residual_count * np.log(2 * np.pi * noise) + self.misfit / noise) / 2
 
     def gains(self, noise: float) -> Floats:
         """About what each block adds to ℓ at its best θ, against θ = 0, with the others held.
@@ -95,12 +106,12 @@ class Point:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        system, design = self.system, self.equations.design
+        system, arrangement = self.system, self.equations.arrangement
         if self._residual is not None:
-            self._scores = design.transposed_times(self.equations.root * self._residual)
+            self._scores = self.equations.matrix.transposed_times(self._residual)
         strong = system.ridges < self.equations.energy
         scores = np.where(strong & (system.ratios > 0), system.ridges * self.coefficients, self._scores)
-        k, block_of, width = len(design.chosen), design.block_of, design.n_border
+        k, block_of, width = len(arrangement.chosen), arrangement.block_of, arrangement.n_border
         spread = np.zeros((width, k + 1))  # column b holds s_b
         spread[np.arange(width), block_of[:width]] = scores[:width]
         images = [
@@ -119,7 +130,7 @@ class _Exact:
         self.log_det = self._factor.border_log_det - float(np.log(ridges[ridges > 0]).sum())
 
     def derivatives(self, spread: Floats, images: list[Floats]) -> tuple[Floats, Floats]:
-        """Each column's trace, and the information. `images` are the families' L⁻¹R_b s_b."""
+        """Each column's trace, and the information. `images` are the nests' L⁻¹R_b s_b."""
         factor, (image,) = self._factor, images
         gram, root, ridges = factor.gram, factor.root, factor.ridges
         weak = (ridges == 0) | (gram.diagonal() < _STRONG * ridges)
@@ -133,7 +144,7 @@ class _Exact:
 
 
 class _Crossed:
-    """Under a flat prior, each family adds to the covariance of the border: Σ = Σ_f Σ_f − (families − 1) Σ_0.
+    """Under a flat prior, each nest adds to the covariance of the border: Σ = Σ_f Σ_f − (nests − 1) Σ_0.
 
     The border's true prior then enters as observations of it, through T = (Θ + Σ)⁻¹.
     """
@@ -166,5 +177,5 @@ class _Crossed:
         return np.concatenate(traces), information + observed.T @ observed
 
 
-def _local_traces(factor: Factor, root: Floats) -> Floats:
+def _local_traces(factor: NestFactor, root: Floats) -> Floats:
     return factor.white.squares() - factor.white.squares(factor.coupling @ root.T)

@@ -1,14 +1,14 @@
 """The posterior covariance σ² (ZᵀZ + Θ⁻¹)⁻¹, and the leverages, from the factorised equations.
 
-Given the border β, a family's coefficients have covariance Θ − FᵀF with F = L⁻¹RΘ, and a mean that moves by
-−Fᵀ(L⁻¹QᵀB) β. Several families add their covariances, as in the preconditioner.
+Given the border β, a nest's coefficients have covariance Θ − FᵀF with F = L⁻¹RΘ, and a mean that moves by
+−Fᵀ(L⁻¹QᵀB) β. Several nests add their covariances, as in the preconditioner.
 """
 
 import numpy as np
 from scipy import linalg, sparse
 
 from convexmtl.core.arrays import Floats
-from convexmtl.core.covariance import Covariance
+from convexmtl.core.covariance import Block, Covariance
 from convexmtl.fast.effects.equations import Factorisation
 
 _CHUNK = 2**22  # entries of the border made dense at a time
@@ -18,17 +18,17 @@ _LEAST_RANK = 8  # but at least this many
 
 
 def leverages(system: Factorisation) -> Floats:
-    """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several families add theirs, which is right on average, short of 1."""
-    equations, design, total, spare = system.equations, system.equations.design, 0.0, 0.5
+    """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several nests add theirs, which is right on average, short of 1."""
+    matrix, total, spare = system.equations.matrix, 0.0, 0.5
     for factor in system.factors:
-        order, basis, own = factor.part.family.order, factor.part.basis, np.zeros(len(equations.root))
+        order, basis, own = factor.part.order, factor.part.basis, np.zeros(len(matrix.dense))
         root = np.ascontiguousarray(factor.root.T)
         through = factor.coupling @ root
-        fitted = factor.part.inside @ root - factor.inverse.transposed_times(through)  # by the family, of B
+        fitted = factor.part.inside @ root - factor.inverse.transposed_times(through)  # by the nest, of B
         own[order] = basis.squares() - factor.inverse.compose(basis).squares()
         step = _CHUNK // len(own) + 1
         for columns in (slice(start, start + step) for start in range(0, root.shape[1], step)):
-            left = equations.root[:, None] * design.border_times(root[:, columns])
+            left = matrix.times(np.ascontiguousarray(root[:, columns]))
             left[order] -= basis.transposed_times(np.ascontiguousarray(fitted[:, columns]))
             own += np.vecdot(left, left)
         total += factor.part.sign * own
@@ -36,25 +36,22 @@ def leverages(system: Factorisation) -> Floats:
     return np.asarray(np.minimum(total, 1 - spare))
 
 
-def covariance(system: Factorisation, variances: Floats, noise: float) -> Covariance:
-    design = system.equations.design
-    blocks, n_border = design.structure.blocks, design.n_border
+def covariance(system: Factorisation, blocks: list[Block], variances: Floats, noise: float) -> Covariance:
+    arrangement, n_border = system.equations.arrangement, system.equations.arrangement.n_border
     in_border = np.zeros(len(blocks), np.int64)
-    sources = [
-        [np.zeros(0, np.int64)],
-        [np.arange(design.n_flat)],
-    ]  # of u and of β; −1 for a level with no rows
-    priors = [np.zeros(design.n_flat)]
+    # Where each coefficient of u and of β lies in the equations; −1 for a level with no rows.
+    sources = [np.zeros(0, np.int64)], [np.arange(arrangement.n_flat)]
+    priors = [np.zeros(arrangement.n_flat)]
     for b in np.flatnonzero(variances).tolist():
         source = np.full((blocks[b].n_levels, blocks[b].width), -1)
-        source[design.structure.groupings[b].seen] = design.positions(b)
-        in_border[b] = design.firsts[b][0] < n_border
+        source[arrangement.structure.groupings[b].seen] = arrangement.positions(b)
+        in_border[b] = source.max() < n_border
         sources[in_border[b]].append(source.ravel())
         priors += [np.full(source.size, variances[b])] * in_border[b]
     local, border = (np.concatenate(each) for each in sources)
     local = np.where(local < 0, -1, local - n_border)
 
-    rank = max(_EXACT_ENTRIES // (len(local) + 1) // max(len(design.families), 1) ** 2, _LEAST_RANK)
+    rank = max(_EXACT_ENTRIES // (len(local) + 1) // max(len(arrangement.nests), 1) ** 2, _LEAST_RANK)
     total, crosses, loadings = np.zeros((n_border + 1,) * 2), [], []
     factors = []
     for factor in system.factors:

@@ -18,20 +18,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.effects.likelihood import Point, Target
+from convexmtl.fast.effects.likelihood import Evaluation, Response
 
 MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise is lost in rounding
 _ABSORBED = 1e-9  # a block that the others leave less than this share of has nothing to estimate
 _DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
 _CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
-_REACH = (
-    300.0  # the factor by which a step may raise a θ: a longer one can land where rounding hides the slope
-)
+_REACH = 300.0  # the factor by which a step may raise a θ: further off, rounding can hide the slope
 _ENTRIES = 2  # times that a block may be dropped for its cost, after which it stays out; so the search ends
 _RIVALS = 0.3  # the correlation in H from which dropping one block may make another worth its cost
-_PRIOR_REACH = (
-    10.0  # the factor by which a step may lower a θ that has a prior, which is quadratic in log θ only
-)
+_PRIOR_REACH = 10.0  # the factor by which a step may lower a θ whose prior is quadratic in log θ only
 
 
 @dataclass(frozen=True)
@@ -44,19 +40,19 @@ class Criterion:
     precisions: Floats  # 0 for no prior
     costs: Floats  # what a block must add to ℓ; NaN where θ is not to be estimated
 
-    def on(self, blocks: list[int]) -> "Criterion":
+    def on(self, blocks: list[int]) -> Criterion:
         own = (each[blocks] for each in (self.centres, self.precisions, self.costs))
         return Criterion(self.residual_count, self.noise, *own)
 
-    def noise_at(self, point: Point) -> float:
+    def noise_at(self, point: Evaluation) -> float:
         rounding = np.finfo(float).eps ** 2 * point.target.total + np.finfo(float).tiny ** 0.5
         return self.noise or float(point.misfit + 100 * rounding) / self.residual_count
 
-    def __call__(self, point: Point) -> float:
+    def __call__(self, point: Evaluation) -> float:
         prior = float(self.precisions @ self._departures(point.ratios) ** 2) / 2
         return point.log_likelihood(self.noise_at(point), self.residual_count) - prior
 
-    def quadratic(self, point: Point, tol: float) -> tuple[Floats, Floats]:
+    def quadratic(self, point: Evaluation, tol: float) -> tuple[Floats, Floats]:
         """g and H."""
         terms, noise = point.derivatives, self.noise_at(point)
         traces = terms.traces.clip(0)
@@ -80,20 +76,20 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Ascent:
-    point: Point
+    point: Evaluation
     n_steps: int
     gain: float  # what one more step is expected to add to ℓ; 0 once that is within the tolerance
 
 
-def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, max_steps: int) -> Ascent:
+def maximise(target: Response, criterion: Criterion, ratios: Floats, tol: float, max_steps: int) -> Ascent:
     """Climb from θ = `ratios` until a step promises less than `tol`."""
-    design, energy = target.equations.design, target.equations.energy
+    arrangement, energy = target.equations.arrangement, target.equations.energy
     sizes, totals = (
-        np.bincount(design.block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
+        np.bincount(arrangement.block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
     )
     ceilings = MOST_RATIO * sizes / np.where(totals > 0, totals, 1.0)
     accuracy = tol / criterion.residual_count / 300  # the misfit's error, times ν, is the error of ℓ
-    point, n_steps, drops = Point(target, ratios, accuracy), 0, np.zeros(len(ratios))
+    point, n_steps, drops = Evaluation(target, ratios, accuracy), 0, np.zeros(len(ratios))
     while True:
         terms, ratios = point.derivatives, point.ratios
         gradient, hessian = criterion.quadratic(point, tol)
@@ -114,7 +110,7 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
         for cut in _CUTS if gain > tol else ():
             moved = np.minimum((1 - cut * reach) * ratios + cut * reach * goal, np.maximum(ceilings, ratios))
             rough = accuracy * np.clip(gain, tol, 100.0) / tol  # far from the optimum, a rough solve will do
-            trial = Point(target, np.where(free, moved, ratios), rough, point.coefficients)
+            trial = Evaluation(target, np.where(free, moved, ratios), rough, point.coefficients)
             if criterion(trial) > value:
                 point = trial
             if point is trial or cut * gain <= tol / 10:  # what is left to gain is lost in rounding
@@ -123,7 +119,10 @@ def maximise(target: Target, criterion: Criterion, ratios: Floats, tol: float, m
             dropped = _weakest(np.where((ratios > 0) & (criterion.precisions == 0), surplus, 0.0), hessian)
             if not dropped.any():
                 return Ascent(point, n_steps - 1, 0.0)
-            point, drops = Point(target, ratios * ~dropped, accuracy, point.coefficients), drops + dropped
+            point, drops = (
+                Evaluation(target, ratios * ~dropped, accuracy, point.coefficients),
+                drops + dropped,
+            )
 
 
 def _weakest(surplus: Floats, hessian: Floats) -> NDArray[np.bool_]:

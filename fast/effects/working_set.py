@@ -13,13 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.effects.likelihood import Point, Target
+from convexmtl.fast.effects.likelihood import Evaluation, Response
 from convexmtl.fast.effects.reml import MOST_RATIO, Ascent, Criterion, maximise
-from convexmtl.fast.effects.screening import margins
+from convexmtl.fast.effects.score_test import margins
 
-_ADMITTED = (
-    6  # blocks a round, or as many as are kept: while a strong one is missing, its neighbours all pass
-)
+_ADMITTED = 6  # blocks a round, or as many as are kept: while a strong one is missing, its neighbours pass
 _RETRIAL = 0.5  # deviations by which a refused block's score must rise before it is tried again
 _MOST_TRIALS = 3
 
@@ -28,7 +26,7 @@ _MOST_TRIALS = 3
 class WorkingSet:
     """The state of the search. The arrays have an entry for every block, and are updated in place."""
 
-    target_on: Callable[[tuple[int, ...]], Target]
+    target_on: Callable[[tuple[int, ...]], Response]
     chosen: tuple[int, ...]
     ratios: Floats
     refused: Floats  # the margin at which each block was last tried in vain, or −∞
@@ -64,12 +62,12 @@ class WorkingSet:
         def loss(log: float) -> float:
             given = replace(criterion, noise=np.exp(log))
             point = self.ascend(given, fixed).point
-            return -given.on(point.equations.design.chosen)(point)
+            return -given.on(point.equations.arrangement.chosen)(point)
 
-        most = np.log(criterion.noise_at(Point(self.target_on(()), np.zeros(0), 0.0)))
+        most = np.log(criterion.noise_at(Evaluation(self.target_on(()), np.zeros(0), 0.0)))
         return float(np.exp(minimize_scalar(loss, bounds=(most - np.log(MOST_RATIO), most + 1)).x))
 
-    def _entering(self, point: Point, criterion: Criterion, outside: Ints) -> list[int]:
+    def _entering(self, point: Evaluation, criterion: Criterion, outside: Ints) -> list[int]:
         tried = np.isin(outside, self.chosen)
         if tried.all():
             return []

@@ -32,7 +32,7 @@ class Blocks:
         kernel = _transposed_times if v.ndim == 1 else _transposed_times_matrix
         return kernel(self.values, self.rows, self.columns, v)
 
-    def compose(self, right: "Blocks") -> "Blocks":
+    def compose(self, right: Blocks) -> Blocks:
         """The product with another block-diagonal matrix."""
         return Blocks(
             _compose(self.values, self.rows, self.columns, right.values, right.columns),
@@ -50,7 +50,7 @@ class Blocks:
             return _transposed_times(self.values**2, self.rows, self.columns, np.ones(self.rows[-1]))
         return _projected_squares(self.values, self.rows, self.columns, left)
 
-    def scaled(self, factors: Floats) -> "Blocks":
+    def scaled(self, factors: Floats) -> Blocks:
         """Each row times its factor."""
         return Blocks(self.values * factors.repeat(self._row_widths()), self.rows, self.columns)
 
@@ -60,7 +60,7 @@ class Blocks:
         indices = np.arange(at[-1]) + (self.columns[:-1].repeat(np.diff(self.rows)) - at[:-1]).repeat(widths)
         return csr_array((self.values.copy(), indices, at), (self.rows[-1], self.columns[-1]))
 
-    def cholesky(self, variances: Floats) -> tuple["Blocks", "Blocks", float]:
+    def cholesky(self, variances: Floats) -> tuple[Blocks, Blocks, float]:
         """L⁻¹, L⁻¹A and log det LLᵀ, where LLᵀ = I + A diag(variances) Aᵀ."""
         values, log_det = _cholesky(self.values, self.rows, self.columns, variances)
         inverse = Blocks(values, self.rows, self.rows)
@@ -69,7 +69,7 @@ class Blocks:
     def _row_widths(self) -> Ints:
         return np.diff(self.columns).repeat(np.diff(self.rows))
 
-    def qr(self) -> tuple["Blocks", "Blocks"]:
+    def qr(self) -> tuple[Blocks, Blocks]:
         """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
         heights, widths = np.diff(self.rows), np.diff(self.columns)
         most = np.minimum(heights, widths)
@@ -88,7 +88,7 @@ class Blocks:
             first = large + 1
         return Blocks(q[: used[1]], kept, self.rows), Blocks(r[: used[2]], kept, self.columns)
 
-    def whitened(self, variance: float, skipped: int = 0) -> tuple["Blocks", "Blocks"]:
+    def whitened(self, variance: float, skipped: int = 0) -> tuple[Blocks, Blocks]:
         """L⁻¹ and L⁻¹A, where LLᵀ = I + variance BBᵀ and B is A without each block's last `skipped` columns."""
         inverse, white = _whiten(self.values, self.rows, self.columns, variance, skipped)
         return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns)

@@ -10,7 +10,7 @@ import pytest
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
 from convexmtl.fast import losses
 from convexmtl.fast.admm import data_prox
-from convexmtl.fast.effects.regression import regression_on
+from convexmtl.fast.effects.problem_effects import ProblemEffects
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
 
@@ -65,7 +65,8 @@ def test_the_default_path_falls_from_alpha_max(norm):
 def test_a_path_shares_factorisations_and_changes_no_answer_by_it(loss, monkeypatch):
     problem = SAMPLE.problem(loss=loss, intercept=True, effects=[Effect((2,), 0.1, range(6))])
     alphas, built = fast.alpha_max(problem) * 0.8 ** np.arange(1, 13), []
-    monkeypatch.setattr(data_prox, "regression_on", lambda *given: built.append(1) or regression_on(*given))
+    regression = ProblemEffects.regression
+    monkeypatch.setattr(ProblemEffects, "regression", lambda *given: built.append(1) or regression(*given))
     path = fast.path(problem, alphas=alphas)
     assert 0 < len(built) <= len(alphas) * 2 / 3
     for before, after in pairwise(path):

@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize
 
-from convexmtl import Effect, Problem
+from convexmtl import Problem
 from convexmtl.core.losses import LOSSES
 from convexmtl.fast import losses
 from convexmtl.fast.admm.thresholding import Thresholding
-from convexmtl.fast.effects import regression
 from convexmtl.fast.factored import operator_norm
 from convexmtl.fast.factored.unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
@@ -75,31 +74,6 @@ def test_sparse_products(threaded_from, monkeypatch):
 
 def test_a_large_block_among_small_ones():
     check_blocks([(3, 2), (260, 100), (2, 4)], 0)
-
-
-@pytest.mark.parametrize(
-    ("n", "direct"), [(150, True), (150, False), (4, True)], ids=["direct", "cg", "rows"]
-)
-def test_regression_on_crossed_and_nested_effects(n, direct, monkeypatch):
-    monkeypatch.setattr(regression, "_DIRECT_WORK", 10**9 if direct else 0)
-    rng = np.random.default_rng(0)
-    effects = [Effect((1,), 0.02, [0, 1]), Effect((2,), 0.01), Effect((1, 3), 0.1), Effect((), 0.3, [1])]
-    tasks = rng.integers((12, 15, 2), size=(n, 3))
-    rows = GroupedRows(
-        Problem(rng.standard_normal((n, 2)), np.ones(n), tasks, (12, 15, 2), intercept=True, effects=effects)
-    )
-    basis, factor = rows.reduced
-    design = np.column_stack([rows.predict(rows.zeros(), unit) for unit in np.eye(rows.effects.size)])
-    design = dense(basis) @ design / np.sqrt(n)
-    v, beta = rng.standard_normal(len(design)), np.zeros(rows.effects.size)
-    solver = regression.regression_on(rows.effects, factor, 2.0)
-    assert isinstance(solver, regression.ByRows) == (n == 4)
-    for _ in range(1 if direct else 5):
-        beta, residual = solver.solve(v, beta)
-    assert beta == pytest.approx(
-        np.linalg.solve(design.T @ design + np.diag(2 * rows.effects.ridges), v @ design)
-    )
-    assert residual == pytest.approx(v - design @ beta)
 
 
 @pytest.mark.parametrize("threshold", [1e-7, 5.0])

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +11,19 @@ from numpy.typing import ArrayLike
 from convexmtl.core.arrays import Floats, as_floats
 from convexmtl.core.covariance import Block
 from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.fast.effects.equations import MAX_CG_STEPS, Equations
-from convexmtl.fast.effects.fit import MixedFit
-from convexmtl.fast.effects.likelihood import Point, Target
-from convexmtl.fast.effects.matrix import Design
-from convexmtl.fast.effects.ordering import Structure
+from convexmtl.fast.effects.arrangement import Arrangement
+from convexmtl.fast.effects.elimination import cheapest
+from convexmtl.fast.effects.equations import Equations
+from convexmtl.fast.effects.groupings import Structure
+from convexmtl.fast.effects.likelihood import Evaluation, Response
+from convexmtl.fast.effects.mixed_fit import SOLVED, MixedFit, as_target, observations
+from convexmtl.fast.effects.model_matrix import ModelMatrix, side_by_side
 from convexmtl.fast.effects.reml import Ascent, Criterion
 from convexmtl.fast.effects.working_set import WorkingSet
 from convexmtl.fast.linalg.threads import cores
 
 MAX_STEPS = 200  # of REML; about ten are usual
 _LITTLE_WORK = 3e6  # multiplications in a factorisation, below which a working set saves nothing
-_FAINT = (
-    1e-6  # of the mean weight: a lighter row counts as part of an observation, so that 0 is no special case
-)
-_SOLVED = 1e-12  # the relative excess of the misfit at which `solve` stops, where it iterates
 
 
 class MixedModel:
@@ -37,8 +35,10 @@ class MixedModel:
         self.unpenalised = _matrix(
             np.ones((n_rows, 1)) if unpenalised is None else unpenalised, n_rows, "unpenalised"
         )
-        self._structure = Structure(self.blocks, n_rows)
-        self._last: Design | None = None
+        levels, widths = [block.levels for block in self.blocks], [block.width for block in self.blocks]
+        self._structure = Structure(levels, widths, self.unpenalised.shape[1], int(n_rows))
+        self._elimination = cache(partial(cheapest, self._structure))
+        self._arrangement: Arrangement | None = None
 
     @cores()
     def solve(
@@ -48,9 +48,9 @@ class MixedModel:
         y, weights = self._data(y, weights)
         ratios = self._per_block(variances, "variances") / _positive(noise, "noise")
         chosen = np.flatnonzero(ratios)
-        point = Point(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], _SOLVED)
-        count = _counts(weights).sum() - point.equations.estimable.sum()
-        return self._fit(Ascent(point, 0, 0.0), noise, count, weights, np.full(len(ratios), -np.inf))
+        point = Evaluation(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], SOLVED)
+        count = observations(weights).sum() - point.equations.estimable.sum()
+        return self._fit(Ascent(point, 0, 0.0), noise, count, np.full(len(ratios), -np.inf))
 
     @cores()
     def reml(
@@ -91,12 +91,14 @@ class MixedModel:
         ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
         ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
         first = tuple(np.flatnonzero(held != 0).tolist())
-        if self._structure.plan(first, self.unpenalised.shape[1]).work > _LITTLE_WORK:
+        if self._elimination(first).work > _LITTLE_WORK:
             first = tuple(np.flatnonzero(ratios).tolist())
         target_on = lru_cache(1)(partial(self._target, y, weights))
 
         count = (
-            _counts(weights).sum() if n_observations is None else _positive(n_observations, "n_observations")
+            observations(weights).sum()
+            if n_observations is None
+            else _positive(n_observations, "n_observations")
         )
         count = max(count - target_on(first).equations.estimable.sum(), 1.0)
         criterion = Criterion(
@@ -111,32 +113,23 @@ class MixedModel:
         if ascent.gain and max_steps is None:
             message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return self._fit(ascent, criterion.noise_at(ascent.point), count, weights, refused)
+        return self._fit(ascent, criterion.noise_at(ascent.point), count, refused)
 
-    def _target(self, y: Floats, weights: Floats, chosen: tuple[int, ...]) -> Target:
-        design = self._last
-        if design is None or tuple(design.chosen) != chosen:
-            plan = self._structure.plan(chosen, self.unpenalised.shape[1])
-            design = self._last = Design(self._structure, plan, self.unpenalised)
-        return Target(Equations(design, np.sqrt(weights)), y)
+    def _target(self, y: Floats, weights: Floats, chosen: tuple[int, ...]) -> Response:
+        arrangement = self._arrangement
+        if arrangement is None or tuple(arrangement.chosen) != chosen:
+            arrangement = self._arrangement = Arrangement(self._structure, chosen, self._elimination(chosen))
+        blocks, root = [*self.blocks, Block(None, 1, self.unpenalised)], np.sqrt(weights)
+        return Response(Equations(ModelMatrix(arrangement, side_by_side(blocks, root))), blocks, root, y)
 
-    def _fit(self, ascent: Ascent, noise: float, count: float, weights: Floats, refused: Floats) -> MixedFit:
-        point, variances = ascent.point, np.zeros(len(self.blocks))
-        if not point.solved:
-            message = f"conjugate gradients for the effects had not converged after {MAX_CG_STEPS} steps"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        variances[point.equations.design.chosen] = noise * point.ratios
-        evidence = (
-            point.log_likelihood(noise, count) + _counts(weights) @ np.log(weights + (weights == 0)) / 2
-        )
-        converged = point.solved and not ascent.gain
-        return MixedFit(variances, noise, float(evidence), converged, ascent.n_steps, point, refused)
+    def _fit(self, ascent: Ascent, noise: float, count: float, refused: Floats) -> MixedFit:
+        variances = np.zeros(len(self.blocks))
+        variances[ascent.point.equations.arrangement.chosen] = noise * ascent.point.ratios
+        return MixedFit(variances, noise, ascent.n_steps, ascent.gain, count, ascent.point, refused)
 
     def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
-        y = as_floats(y, "y", 1)
-        weights = np.ones(self.n_rows) if weights is None else as_floats(weights, "weights", 1)
-        if not len(y) == len(weights) == self.n_rows:
-            raise ValueError(f"y has {len(y)} entries and weights {len(weights)}, for {self.n_rows} rows")
+        y = as_target(y, self.n_rows)
+        weights = np.ones(self.n_rows) if weights is None else as_target(weights, self.n_rows, "weights")
         if (weights < 0).any() or not weights.any():
             raise ValueError("weights must not be negative, and one must be positive")
         return y, weights
@@ -148,10 +141,6 @@ class MixedModel:
                 f"{name} must hold a number, 0 or more, for each of the {len(self.blocks)} blocks"
             )
         return np.broadcast_to(values, len(self.blocks))
-
-
-def _counts(weights: Floats) -> Floats:
-    return np.minimum(weights / (_FAINT * weights.mean()), 1.0)
 
 
 def _positive(value: float, name: str) -> float:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints, Shape
-from convexmtl.fast.effects.likelihood import Point
-from convexmtl.fast.linalg.jit import compiled
+from convexmtl.core.arrays import Floats, Shape
+from convexmtl.fast.effects.likelihood import Evaluation
+from convexmtl.fast.effects.model_matrix import add_transposed_times_matrix
 
 _MOST_DRAWS, _LEAST_DRAWS = 15, 3  # with the data's own column, whole vector registers
 _DRAWN_ENTRIES = 2**22  # rows × draws, past which there are fewer draws
@@ -19,57 +19,46 @@ _LENIENCY = 2.7  # standard errors of the draws' mean
 _EXCESS = 0.1  # in χ², at which a draw's conjugate gradients stop
 
 
-def margins(point: Point, noise: float, blocks: Sequence[int], costs: Floats) -> Floats:
+def margins(point: Evaluation, noise: float, blocks: Sequence[int], costs: Floats) -> Floats:
     """For each of `blocks`, by how many deviations its score exceeds the least that could repay its cost."""
-    equations, structure = point.equations, point.equations.design.structure
+    structure = point.equations.arrangement.structure
     n_draws = int(np.clip(_DRAWN_ENTRIES // structure.n_rows, _LEAST_DRAWS, _MOST_DRAWS))
     residuals = np.column_stack([point.residual() / noise**0.5, _drawn_residuals(point, n_draws)])
-    residuals *= equations.root[:, None]
+    residuals *= point.target.root[:, None]
     grams, ones = np.empty((len(blocks), n_draws + 1, n_draws + 1)), np.ones((structure.n_rows, 1))
     for gram, b in zip(grams, blocks, strict=True):
-        grouping, columns = structure.groupings[b], structure.blocks[b].columns
+        grouping, columns = structure.groupings[b], point.target.blocks[b].columns
         columns = ones if columns is None else columns
         if grouping is structure.whole:
             scores = columns.T @ residuals
         else:
-            scores = _scores(grouping.levels, len(grouping.seen), columns, residuals)
+            scores = np.zeros((len(grouping.seen) * columns.shape[1], n_draws + 1))
+            firsts = np.arange(0, len(scores), columns.shape[1])
+            add_transposed_times_matrix(grouping.levels, firsts, columns, residuals, scores)
         gram[:] = scores.T @ scores
     drawn, (i, j) = grams[:, 1:, 1:], np.triu_indices(n_draws, 1)
     # For independent draws s and t, the variance of ‖s‖² is twice the mean of (s · t)².
     deviations = np.sqrt(2 * np.square(drawn[:, i, j]).mean(axis=1))
     excess = grams[:, 0, 0] - np.trace(drawn, axis1=1, axis2=2) / n_draws
     statistics = np.divide(excess, deviations, out=np.full(len(blocks), -np.inf), where=deviations > 0)
-    return np.asarray(
-        statistics - 0.9 * np.sqrt(2 * costs) + _LENIENCY / n_draws**0.5
-    )  # it gains ≤ statistic² / 2
+    least = 0.9 * np.sqrt(2 * costs)  # a block gains at most about statistic² / 2
+    return np.asarray(statistics - least + _LENIENCY / n_draws**0.5)
 
 
-def _drawn_residuals(point: Point, n_draws: int) -> Floats:
+def _drawn_residuals(point: Evaluation, n_draws: int) -> Floats:
     """Pv for draws v ~ N(0, V)."""
-    system, equations, design = point.system, point.equations, point.equations.design
-    noise, coefficients = _signs(0, (len(equations.root), n_draws)), np.zeros((design.size, n_draws))
-    for b, ratio in zip(design.chosen, point.ratios, strict=True):
+    system, equations, arrangement = point.system, point.equations, point.equations.arrangement
+    noise, coefficients = _signs(0, (len(point.target.v), n_draws)), np.zeros((arrangement.size, n_draws))
+    for b, ratio in zip(arrangement.chosen, point.ratios, strict=True):
         if ratio:  # each block has draws of its own, so that a margin moves only when the model does
-            at = design.positions(b)
+            at = arrangement.positions(b)
             coefficients[at] = ratio**0.5 * _signs(b + 1, (*at.shape, n_draws))
     if equations.direct:
-        return noise - equations.times(system.step(noise, coefficients))
-    targets = noise + equations.times(coefficients)
+        return noise - equations.matrix.times(system.step(noise, coefficients))
+    targets = noise + equations.matrix.times(coefficients)
     return system.solve(targets, coefficients, _EXCESS / len(noise))[1]
 
 
 def _signs(seed: int, shape: Shape) -> Floats:
     """They have the normal's covariance, which is all that the test uses, and are far quicker to draw."""
     return np.random.default_rng(seed).integers(2, size=shape, dtype=np.int8) * 2.0 - 1
-
-
-@compiled
-def _scores(levels: Ints, n_levels: int, columns: Floats, residuals: Floats) -> Floats:
-    width = columns.shape[1]
-    out = np.zeros((n_levels * width, residuals.shape[1]))
-    for i in range(len(levels)):
-        for j in range(width):
-            at, weight = np.uint64(levels[i] * width + j), columns[i, j]
-            for k in range(residuals.shape[1]):
-                out[at, k] += weight * residuals[i, k]
-    return out
