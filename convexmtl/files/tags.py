@@ -61,7 +61,7 @@ RECORDS = {
     # The multilinear estimators
     "multilinear fit": "multilinear.fitting:Fit",
     "kronecker term": "multilinear.refinement.kronecker:Kronecker",
-    "spread of factors": "multilinear.refinement.kronecker:Spread",
+    "uncertainty of factors": "multilinear.refinement.kronecker:Uncertainty",
     "layout": "multilinear.layout:Layout",
     "units": "multilinear.units:Units",
 }

@@ -6,11 +6,11 @@ import pytest
 from convexmtl import datasets
 from convexmtl.multilinear.refinement.components import Joint, OneMode
 from convexmtl.multilinear.refinement.factor import Regression
-from convexmtl.multilinear.refinement.grid import FEATURES, Grid
-from convexmtl.multilinear.refinement.kronecker import Kronecker, Spread
+from convexmtl.multilinear.refinement.kronecker import Kronecker, Uncertainty
 from convexmtl.multilinear.refinement.levels import LevelFactor
+from convexmtl.multilinear.refinement.observed import FEATURES, ObservedTensor
 from convexmtl.multilinear.refinement.products import mode_products
-from convexmtl.multilinear.refinement.spectrum import Unfolding
+from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 
 def swept(component, y, noise, sweeps=25):
@@ -21,9 +21,9 @@ def swept(component, y, noise, sweeps=25):
 
 def joint(sample, noise):
     weights = np.ones(len(sample.y))
-    grid = Grid(sample.x, sample.tasks, sample.weights.shape[1:], weights)
-    unfoldings = {mode: Unfolding(grid, mode) for mode in grid.modes}
-    return swept(Joint(unfoldings, dict.fromkeys(grid.modes, 5), sample.y, weights), sample.y, noise)
+    grid = ObservedTensor(sample.x, sample.tasks, sample.weights.shape[1:], weights)
+    spectra = {mode: Spectrum(grid, mode) for mode in grid.modes}
+    return swept(Joint(spectra, dict.fromkeys(grid.modes, 5), sample.y, weights), sample.y, noise)
 
 
 @pytest.mark.parametrize("width", [1, 24])
@@ -40,13 +40,13 @@ def test_the_doubt_of_one_uncertain_level_is_the_variance_over_its_draws():
     rng = np.random.default_rng(1)
     f, a, b, core = (rng.normal(size=shape) for shape in [(4, 2), (3, 3), (5, 2), (2, 3, 2)])
     roots = rng.normal(size=(3, 3, 3))
-    spread = Spread(
+    uncertainty = Uncertainty(
         1.0, 0.0, {0: np.full(3, 0.4), 1: np.zeros(5)}, core, {0: roots @ roots.mT, 1: np.zeros((5, 2, 2))}
     )
     x, tasks = rng.normal(size=(6, 4)), rng.integers(3, size=(6, 2))
     draws = a + np.matvec(roots, rng.normal(size=(40_000, 3, 3)))
     values = np.einsum("np,snq,nr,pqr->sn", x @ f, draws[:, tasks[:, 0]], b[tasks[:, 1]], core)
-    term = Kronecker("", (), f, {0: a, 1: b}, np.eye(12), spread)
+    term = Kronecker("", (), f, {0: a, 1: b}, np.eye(12), uncertainty)
     np.testing.assert_allclose(term.doubt(x, tasks), values.var(axis=0), rtol=0.03)
 
 
@@ -62,7 +62,7 @@ def test_a_row_whose_labels_are_all_new_has_the_whole_prior_variance(exact):
         None,
         factors,
         np.ones((1, 1)),
-        Spread(1.0, 0.0, dict.fromkeys(factors, np.arange(2.0)), *kept),
+        Uncertainty(1.0, 0.0, dict.fromkeys(factors, np.arange(2.0)), *kept),
     )
     tasks = np.array([[0, 0, 0], [-1, 0, 0], [-1, -1, 0], [-1, -1, -1]])
     np.testing.assert_allclose(term.doubt(None, tasks), [0, 1, 1, 1])
@@ -115,8 +115,8 @@ def test_the_gaussian_process_of_a_term_has_the_variational_mean():
 def test_low_rank_in_one_mode_is_found(mode, ranks):
     sample = datasets.make_regression((7, 9, 8), ranks, rows_per_task=15, noise=0.05, seed=5)
     weights = np.ones(len(sample.y))
-    unfolding = Unfolding(Grid(sample.x, sample.tasks, (9, 8), weights), mode)
-    fit = swept(OneMode(unfolding, 5, sample.y, weights), sample.y, 0.05**2)
+    spectrum = Spectrum(ObservedTensor(sample.x, sample.tasks, (9, 8), weights), mode)
+    fit = swept(OneMode(spectrum, 5, sample.y, weights), sample.y, 0.05**2)
     assert fit.mode_ranks == {mode: 2}
     assert np.std(fit.fitted - np.einsum("nd,dn->n", sample.x, sample.weights[:, *sample.tasks.T])) < 0.025
 
@@ -124,8 +124,8 @@ def test_low_rank_in_one_mode_is_found(mode, ranks):
 def test_a_spike_is_about_the_planted_variance_and_noise_has_none():
     rng = np.random.default_rng(6)
     tasks = np.argwhere(rng.random((200, 150)) < 0.3)
-    unfolding = Unfolding(Grid(None, tasks, (200, 150), np.ones(len(tasks))), 1)
+    spectrum = Spectrum(ObservedTensor(None, tasks, (200, 150), np.ones(len(tasks))), 1)
     planted = 0.4 * rng.choice([-1, 1], 200)[tasks[:, 0]] * rng.choice([-1, 1], 150)[tasks[:, 1]]
     uneven = rng.lognormal(size=150)[tasks[:, 1]] ** 0.5
-    assert 0.4 * 0.16 < unfolding.spike(planted + rng.normal(size=len(tasks)), rng) < 0.16
-    assert sum(unfolding.spike(uneven * rng.normal(size=len(tasks)), rng) > 0 for _ in range(20)) <= 2
+    assert 0.4 * 0.16 < spectrum.spike(planted + rng.normal(size=len(tasks)), rng) < 0.16
+    assert sum(spectrum.spike(uneven * rng.normal(size=len(tasks)), rng) > 0 for _ in range(20)) <= 2

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.multilinear.refinement.factor import Factor, LinearFactor
-from convexmtl.multilinear.refinement.grid import FEATURES, Grid, in_own_columns
-from convexmtl.multilinear.refinement.kronecker import Kronecker, Spread
+from convexmtl.multilinear.refinement.factor import LinearFactor, ModeFactor
+from convexmtl.multilinear.refinement.kronecker import Kronecker, Uncertainty
 from convexmtl.multilinear.refinement.levels import LevelFactor
-from convexmtl.multilinear.refinement.spectrum import Unfolding
+from convexmtl.multilinear.refinement.observed import FEATURES, ObservedTensor, in_own_columns
+from convexmtl.multilinear.refinement.spectrum import Spectrum
 from convexmtl.multilinear.refinement.traits import PriorMean
 from convexmtl.multilinear.refinement.tucker import Tucker
 
@@ -25,15 +25,15 @@ _GRAM_COST = 1e8  # rows × columns² of a term, which the last solve pays
 
 class Joint(Tucker):
     def __init__(
-        self, unfoldings: Mapping[int, Unfolding], ranks: Mapping[int, int], y: Floats, weights: Floats
+        self, spectra: Mapping[int, Spectrum], ranks: Mapping[int, int], y: Floats, weights: Floats
     ) -> None:
         """Start from the leading directions of y in each mode."""
-        self.grid, self.modes = next(iter(unfoldings.values())).grid, tuple(ranks)
+        self.grid, self.modes = next(iter(spectra.values())).grid, tuple(ranks)
         self.traits: dict[int, Floats] = {}
         factors = []
         for mode, rank in ranks.items():
-            start = unfoldings[mode].directions(weights * y, rank)
-            if mode != FEATURES and unfoldings[mode].thin and rank < len(start):
+            start = spectra[mode].directions(weights * y, rank)
+            if mode != FEATURES and spectra[mode].thin and rank < len(start):
                 start[:, -1] = np.abs(start).mean()  # the other modes may interact without this one
             factors.append(_factor(self.grid, mode, start, weights, centred=True))
         super().__init__(factors, weights, float(np.average(y**2, weights=weights)))
@@ -62,17 +62,17 @@ class Joint(Tucker):
         precision = runs.T @ self.ridge(runs.reshape(*self.core.shape, width), noise).reshape(size, width)
         common = (size - width) * noise / self.weights.sum()
         factors, core = dict(zip(self.modes, self.factors, strict=True)), runs @ _inverse_root(precision)
-        return _term("low rank", self.grid, factors, (), core, _spread(self, factors, common))
+        return _term("low rank", self.grid, factors, (), core, _uncertainty(self, factors, common))
 
 
 class OneMode(Tucker):
-    def __init__(self, unfolding: Unfolding, rank: int, y: Floats, weights: Floats) -> None:
+    def __init__(self, spectrum: Spectrum, rank: int, y: Floats, weights: Floats) -> None:
         """The second factor has a row for each column of the unfolding."""
-        self.grid, self.mode = grid, mode = unfolding.grid, unfolding.mode
-        left = unfolding.directions(weights * y, rank)
-        right = unfolding.partner(weights * y, left)
-        fibres = unfolding.fibres[grid.cells]
-        rest: Factor
+        self.grid, self.mode = grid, mode = spectrum.grid, spectrum.mode
+        left = spectrum.directions(weights * y, rank)
+        right = spectrum.partner(weights * y, left)
+        fibres = spectrum.fibres[grid.cells]
+        rest: ModeFactor
         if mode == FEATURES or grid.x is None:
             rest = LevelFactor(fibres, right, weights, None)
         else:
@@ -95,10 +95,10 @@ class OneMode(Tucker):
         core = self.core @ root @ _inverse_root(np.eye(rest.rank) + root.T @ ridge @ root)
         name = "low rank in " + ("the features" if self.mode == FEATURES else f"task mode {self.mode}")
         factors = {self.mode: own}
-        return _term(name, grid, factors, grid.others(self.mode), core, _spread(self, factors, 0.0))
+        return _term(name, grid, factors, grid.others(self.mode), core, _uncertainty(self, factors, 0.0))
 
 
-def _factor(grid: Grid, mode: int, mean: Floats, weights: Floats, *, centred: bool) -> Factor:
+def _factor(grid: ObservedTensor, mode: int, mean: Floats, weights: Floats, *, centred: bool) -> ModeFactor:
     """A task mode's has a spare level, for a new label."""
     if grid.x is not None and mode == FEATURES:
         return LinearFactor(grid.x, mean, weights)
@@ -107,7 +107,12 @@ def _factor(grid: Grid, mode: int, mean: Floats, weights: Floats, *, centred: bo
 
 
 def _term(
-    name: str, grid: Grid, factors: Mapping[int, Factor], per: tuple[int, ...], core: Floats, spread: Spread
+    name: str,
+    grid: ObservedTensor,
+    factors: Mapping[int, ModeFactor],
+    per: tuple[int, ...],
+    core: Floats,
+    uncertainty: Uncertainty,
 ) -> Kronecker:
     """With a single factor, the core is folded into it."""
     means = {mode: each.mean @ core if len(factors) == 1 else each.mean for mode, each in factors.items()}
@@ -115,22 +120,22 @@ def _term(
     if FEATURES in means:
         features = grid.axes @ means[FEATURES]
         size = grid.energies @ np.square(means.pop(FEATURES)).sum(axis=1)
-    spread = replace(spread, size=float(spread.size / size))
-    return Kronecker(name, per, features, means, core if len(factors) > 1 else None, spread)
+    uncertainty = replace(uncertainty, size=float(uncertainty.size / size))
+    return Kronecker(name, per, features, means, core if len(factors) > 1 else None, uncertainty)
 
 
-def _spread(model: Tucker, factors: Mapping[int, Factor], common: float) -> Spread:
+def _uncertainty(model: Tucker, factors: Mapping[int, ModeFactor], common: float) -> Uncertainty:
     """That of these `factors`, for a row of usual size. `common` is a further variance that every row has."""
     size = float(np.sum(model.moments(0)[0] * model.factors[0].second))
     common += sum(each.doubt for each in factors.values() if isinstance(each, LinearFactor))
     levels = {mode: each for mode, each in factors.items() if isinstance(each, LevelFactor)}
-    spread = Spread(
+    uncertainty = Uncertainty(
         size, min(common / size, 1.0), {k: (each.doubts / size).clip(max=1) for k, each in levels.items()}
     )
     covariances = {k: found for k, each in levels.items() if (found := each.covariances) is not None}
     if len(factors) > 1 and len(covariances) == len(levels):
-        return replace(spread, core=model.core, covariances=covariances)
-    return spread
+        return replace(uncertainty, core=model.core, covariances=covariances)
+    return uncertainty
 
 
 def _inverse_root(matrix: Floats) -> Floats:

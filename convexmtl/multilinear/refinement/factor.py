@@ -45,7 +45,7 @@ class Regression:
         )
 
 
-class Factor(ABC):
+class ModeFactor(ABC):
     """`gram` and `covariance` are the means over the rows of E[e] E[e]ᵀ and Cov e. `prior` is Σ.
 
     `shares` holds, for each row of U, the mean square of what multiplies it in e.
@@ -101,7 +101,7 @@ class Factor(ABC):
         """Set `mean` and `covariance`. Returns the rows of U less their prior mean, and D."""
 
 
-class LinearFactor(Factor):
+class LinearFactor(ModeFactor):
     """e = design U. The entries of U are independent in the posterior, which suits orthogonal columns.
 
     `doubt` is what their uncertainty adds to Var f, on average.

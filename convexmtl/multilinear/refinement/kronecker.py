@@ -9,7 +9,7 @@ from convexmtl.multilinear.refinement.products import blocks, khatri_rao
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class Uncertainty:
     """What the uncertainty of the factors adds to Var f, where f has the mean square `size` per unit of ‖x F‖².
 
     A level leaves the share ρ = `shares`[mode][level] of that in doubt, and every row the share `common`. Then
@@ -50,7 +50,7 @@ class Kronecker:
     along the others. `features` is F, of shape (columns of x, r); with None the term ignores x. `core` is C,
     and None for the identity. Each U_k ends with a row for a new label, which level −1 picks.
 
-    The factors are themselves estimates, and `spread` holds their uncertainty.
+    The factors are themselves estimates, and `uncertainty` holds their uncertainty.
     """
 
     name: str
@@ -58,7 +58,7 @@ class Kronecker:
     features: Floats | None = None
     factors: dict[int, Floats] = field(default_factory=dict)
     core: Floats | None = None
-    spread: Spread | None = None
+    uncertainty: Uncertainty | None = None
 
     def columns(self, x: Floats | None, tasks: Ints) -> Floats:
         """What multiplies b in each row: (rows, entries of b)."""
@@ -77,14 +77,14 @@ class Kronecker:
 
     def doubt(self, x: Floats | None, tasks: Ints) -> Floats:
         """The variance to add to that which the posterior of b gives."""
-        if self.spread is None:
+        if self.uncertainty is None:
             return np.zeros(len(tasks))
-        doubts = self.spread.by_shares(tasks)
+        doubts = self.uncertainty.by_shares(tasks)
         if self.features is not None:
             doubts *= np.square(x @ self.features).sum(axis=1)
-        if self.spread.core is not None:
-            for rows in blocks(len(tasks), self.spread.core.size):
-                doubts[rows] += self.spread.first_order(self._embed(x, tasks, rows), tasks[rows])
+        if self.uncertainty.core is not None:
+            for rows in blocks(len(tasks), self.uncertainty.core.size):
+                doubts[rows] += self.uncertainty.first_order(self._embed(x, tasks, rows), tasks[rows])
         return doubts
 
     def _embed(self, x: Floats | None, tasks: Ints, rows: slice = slice(None)) -> list[Floats]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast import compiled
-from convexmtl.multilinear.refinement.factor import Factor, Regression
+from convexmtl.multilinear.refinement.factor import ModeFactor, Regression
 from convexmtl.multilinear.refinement.products import Selection
 from convexmtl.multilinear.refinement.traits import PriorMean
 
@@ -12,7 +12,7 @@ _MOST_KEPT = 2**20  # entries of the covariances, which a model file then holds
 _CHANCE = 4.0  # about three deviations of a χ², per root of its degrees of freedom
 
 
-class LevelFactor(Factor):
+class LevelFactor(ModeFactor):
     """U[l] ~ N(m_l, Σ), where m is `centre`, or 0. `doubts` is what each level's uncertainty adds to Var f."""
 
     def __init__(self, levels: Ints, mean: Floats, weights: Floats, centre: PriorMean | None) -> None:

@@ -13,10 +13,10 @@ from convexmtl.core.arrays import Floats, Ints, Shape
 from convexmtl.fast import cores
 from convexmtl.multilinear.refinement.backfitting import Backfit, Effects, Mask, Target
 from convexmtl.multilinear.refinement.components import Joint, OneMode
-from convexmtl.multilinear.refinement.grid import Grid
 from convexmtl.multilinear.refinement.kronecker import Kronecker
+from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.slopes import Slopes, worthwhile
-from convexmtl.multilinear.refinement.spectrum import Unfolding
+from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 Traits = Callable[[], Mapping[int, Floats]]
 
@@ -64,7 +64,7 @@ class Refinement:
     held_out: tuple[Refinement, ...] = ()
 
     @classmethod
-    def of(cls, grid: Grid, fit: Backfit, slopes: Sequence[Slopes]) -> Refinement:
+    def of(cls, grid: ObservedTensor, fit: Backfit, slopes: Sequence[Slopes]) -> Refinement:
         terms = (*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes))
         ranks, z = tuple(each.mode_ranks for each in fit.components), fit.fitted
         for each in slopes:
@@ -73,7 +73,7 @@ class Refinement:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Scheme:
     """The ranks to prune from: of the `joint` component in each mode, and of one `apart` for some modes."""
 
     joint: dict[int, int] = field(default_factory=dict)
@@ -105,26 +105,26 @@ def refine(
     n_modes = sum(size > 1 for size in task_shape) + (x is not None)
     if n_modes < 2 or 2**n_modes > _MOST_CORE or len(tasks) < _FEWEST_ROWS or not np.ptp(target.y):
         return None
-    grid = Grid(x, tasks, task_shape, target.weights)
+    grid = ObservedTensor(x, tasks, task_shape, target.weights)
     search = _Search(grid, target, effects, start, promise, cache(traits), rng)
     if promise < _PROMISING and not search.strong:
         return None
-    recipe, fit = search.choose(~held_out[0])
+    scheme, fit = search.choose(~held_out[0])
     if not fit.components:
         return None
     slopes = list(worthwhile(grid, fit))
-    fits = chain([fit], (search.fit(recipe, ~mask) for mask in held_out[1:]))
+    fits = chain([fit], (search.fit(scheme, ~mask) for mask in held_out[1:]))
     trials = tuple(Refinement.of(grid, each, slopes) for each in fits)
     if len(tasks) >= _MANY_ROWS:
         fit.keep_all()
     else:
-        fit = search.fit(recipe, np.ones(len(tasks), bool))
+        fit = search.fit(scheme, np.ones(len(tasks), bool))
     return replace(Refinement.of(grid, fit, slopes), held_out=trials) if fit.components else None
 
 
 @dataclass(eq=False)
 class _Search:
-    grid: Grid
+    grid: ObservedTensor
     target: Target
     effects: Effects
     start: Floats | None
@@ -133,7 +133,7 @@ class _Search:
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        self.unfoldings = {mode: Unfolding(self.grid, mode) for mode in self.grid.modes}
+        self.spectra = {mode: Spectrum(self.grid, mode) for mode in self.grid.modes}
 
     @cached_property
     def shown(self) -> dict[int, float]:
@@ -144,8 +144,8 @@ class _Search:
     def strong(self) -> bool:
         return self.promise > _STRONG or any(spike > _STRONG for spike in self.shown.values())
 
-    def choose(self, kept: Mask) -> tuple[Recipe, Backfit]:
-        """Each recipe is tried only where the best fit so far points to it."""
+    def choose(self, kept: Mask) -> tuple[Scheme, Backfit]:
+        """Each scheme is tried only where the best fit so far points to it."""
         grid, y, weights = self.grid, self.target.y, self.target.weights * kept
         matrix, mean = len(grid.modes) == 2, np.average(y, weights=weights)
         if bare := matrix and grid.x is None:  # offsets cost one direction each, and then share the traits
@@ -154,14 +154,14 @@ class _Search:
             )
         else:
             effects_first = not self.strong
-        recipe = Recipe(_first_ranks({mode: grid.size(mode) for mode in grid.modes}), {}, effects_first)
-        best = self.fit(recipe, kept)
+        scheme = Scheme(_first_ranks({mode: grid.size(mode) for mode in grid.modes}), {}, effects_first)
+        best = self.fit(scheme, kept)
 
-        def improves(other: Recipe) -> bool:
-            nonlocal recipe, best
+        def improves(other: Scheme) -> bool:
+            nonlocal scheme, best
             fit = self.fit(other, kept)
             if better := best.better(fit.fitted, best.fitted):
-                recipe, best = other, fit
+                scheme, best = other, fit
             return better
 
         if not bare:
@@ -174,32 +174,32 @@ class _Search:
                 if effects_first
                 else nothing - plain > _MINOR * (nothing - found)
             ):
-                improves(replace(recipe, effects_first=not effects_first))
+                improves(replace(scheme, effects_first=not effects_first))
         left = self._spikes(best.residuals, best.weights)
         if left and not matrix:
-            together = replace(recipe, apart=self._apart(left))
-            improves(Recipe({}, self._apart([*self.shown, *left]), recipe.effects_first))
+            together = replace(scheme, apart=self._apart(left))
+            improves(Scheme({}, self._apart([*self.shown, *left]), scheme.effects_first))
             if together.joint and best.components:
                 improves(together)
-        while (larger := self._grown(recipe, best, spare=_SPARE * bool(left))) != recipe and improves(larger):
+        while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme and improves(larger):
             left = self._spikes(best.residuals, best.weights)
-        return recipe, best
+        return scheme, best
 
-    def fit(self, recipe: Recipe, kept: Mask) -> Backfit:
+    def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
         progress.report("measuring the kernels")
-        fit = Backfit(self.target, kept, self.effects, effects_first=recipe.effects_first)
+        fit = Backfit(self.target, kept, self.effects, effects_first=scheme.effects_first)
         # The convex fit's directions lead, and its residuals supply those that it shrank to nothing.
         seen = fit.residuals if self.start is None else (self.start + fit.y) / 2 - fit.fitted
-        if recipe.joint:
-            joint = Joint(self.unfoldings, recipe.joint, seen, fit.weights)
-            fit.anneal([joint], _COLD if len(recipe.joint) > 2 else _COLD_MATRIX)
+        if scheme.joint:
+            joint = Joint(self.spectra, scheme.joint, seen, fit.weights)
+            fit.anneal([joint], _COLD if len(scheme.joint) > 2 else _COLD_MATRIX)
             joint.offer(self.traits())
             fit.settle(_HEAD_START)
             seen = fit.residuals
-        if recipe.apart:
-            seen = seen / math.sqrt(len(recipe.apart))
+        if scheme.apart:
+            seen = seen / math.sqrt(len(scheme.apart))
             fit.anneal(
-                [OneMode(self.unfoldings[k], rank, seen, fit.weights) for k, rank in recipe.apart.items()],
+                [OneMode(self.spectra[k], rank, seen, fit.weights) for k, rank in scheme.apart.items()],
                 _COLD_MATRIX,
             )
             fit.settle(_HEAD_START)
@@ -210,17 +210,17 @@ class _Search:
         modes = self.grid.modes
         modes = modes if len(modes) > 2 else (min(modes, key=self.grid.size),)  # a matrix has one spectrum
         variance = np.average(residuals**2, weights=weights)
-        spikes = {mode: self.unfoldings[mode].spike(weights * residuals, self.rng) for mode in modes}
+        spikes = {mode: self.spectra[mode].spike(weights * residuals, self.rng) for mode in modes}
         return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 
     def _apart(self, modes: Iterable[int]) -> dict[int, int]:
         return {mode: min(self.grid.size(mode), _ONE_MODE_RANK) for mode in modes}
 
-    def _grown(self, recipe: Recipe, fit: Backfit, spare: float) -> Recipe:
+    def _grown(self, scheme: Scheme, fit: Backfit, spare: float) -> Scheme:
         """Twice the rank wherever the fit dropped at most the share `spare` of the directions, if there is room."""
         for component in fit.components:
             found, kind = component.mode_ranks, "joint" if isinstance(component, Joint) else "apart"
-            given = getattr(recipe, kind)
+            given = getattr(scheme, kind)
             wanted = {
                 k: min(
                     2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1,
@@ -230,8 +230,8 @@ class _Search:
                 for k, rank in found.items()
             }
             if any(wanted[k] > given[k] for k in wanted) and math.prod(wanted.values()) <= _MOST_CORE:
-                recipe = replace(recipe, **{kind: given | wanted})
-        return recipe
+                scheme = replace(scheme, **{kind: given | wanted})
+        return scheme
 
 
 def _first_ranks(sizes: dict[int, int]) -> dict[int, int]:

@@ -14,8 +14,8 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast import Block, MixedModel
 from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.components import Joint
-from convexmtl.multilinear.refinement.grid import Grid
 from convexmtl.multilinear.refinement.kronecker import Kronecker
+from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _WIDTHS = 8, 32  # the fewest and the most principal components of the traits
 _MOST_NUMBERS = 2**25  # rows × width
@@ -36,12 +36,12 @@ class Slopes:
         name = f"slopes of task mode {self.per} on the traits of task mode {self.on}"
         return Kronecker(name, (self.per,), factors={self.on: scale * self.traits})
 
-    def fitted(self, grid: Grid, fit: Backfit, residuals: Floats) -> Floats:
+    def fitted(self, grid: ObservedTensor, fit: Backfit, residuals: Floats) -> Floats:
         block = Block(grid.tasks[:, self.per], grid.size(self.per), self.term(fit).columns(None, grid.tasks))
         return MixedModel([block], len(residuals)).solve(residuals, 1.0, fit.noise, fit.weights).fitted
 
 
-def worthwhile(grid: Grid, fit: Backfit) -> Iterator[Slopes]:
+def worthwhile(grid: ObservedTensor, fit: Backfit) -> Iterator[Slopes]:
     """Those that make a better fit to the held-out rows. REML cannot tell, as the fit has used up the residuals."""
     width = min(_WIDTHS[1], _MOST_NUMBERS // len(grid.tasks))
     known = next((each.traits for each in fit.components if isinstance(each, Joint)), {})

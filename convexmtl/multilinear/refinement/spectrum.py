@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast import leading_span
-from convexmtl.multilinear.refinement.grid import FEATURES, Grid
+from convexmtl.multilinear.refinement.observed import FEATURES, ObservedTensor
 
 _DIRECT = 64  # levels, up to which the Gram matrix is built
 _STEPS = 5  # of subspace iteration, past that
@@ -20,13 +20,13 @@ _CLIP = 1.5  # times the mean size of a cell
 _THIN = 3  # cells in a fibre, below which two levels too seldom meet in one
 
 
-class Unfolding:
+class Spectrum:
     """A row for each level of `mode`; a column for each of the `fibres` along it and, for a task mode, each feature.
 
     Where the fibres are `thin`, further columns hold the sums within each level of each other task mode.
     """
 
-    def __init__(self, grid: Grid, mode: int) -> None:
+    def __init__(self, grid: ObservedTensor, mode: int) -> None:
         self.grid, self.mode, self.fibres = grid, mode, grid.fibres(mode)
         others, n_fibres = grid.others(mode), self.fibres.max() + 1
         weights, features = np.bincount(grid.cells, grid.weights), _scale(grid.energies)

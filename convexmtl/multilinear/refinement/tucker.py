@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints, Shape, unfold
-from convexmtl.multilinear.refinement.factor import Factor, Regression, newton_step
+from convexmtl.multilinear.refinement.factor import ModeFactor, Regression, newton_step
 from convexmtl.multilinear.refinement.products import (
     Selection,
     blocks,
@@ -35,7 +35,7 @@ _KEPT_NUMBERS = 2**23  # of Khatri-Rao products, kept between the steps of CG
 class Tucker:
     """`fitted` is E[f] on every row, and `doubt` the mean of Var f. Rows of weight 0 are only predicted."""
 
-    def __init__(self, factors: Sequence[Factor], weights: Floats, variance: float) -> None:
+    def __init__(self, factors: Sequence[ModeFactor], weights: Floats, variance: float) -> None:
         """Start from the spans of the factors' means, with a prior that gives f this `variance`."""
         self.factors, self.weights = factors, weights
         for factor in factors:

@@ -9,7 +9,7 @@ from convexmtl.multilinear.groups import group_ids
 FEATURES = -1  # the mode of the features; the others are numbered as the columns of `tasks`
 
 
-class Grid:
+class ObservedTensor:
     """`x` is the features on their principal `axes`, or None. `modes` leaves out those of a single level."""
 
     def __init__(self, x: Floats | None, tasks: Ints, task_shape: Shape, weights: Floats) -> None:
