@@ -61,7 +61,7 @@ class ProblemEffects:
         self._terms = [
             (each.grouping.levels, each.firsts, self._side_by_side(each.blocks)) for each in places
         ]
-        self._repeated = np.ones(len(cells), np.int64), arrangement
+        self._repeated = heights if heights.max() == 1 else heights[:0], arrangement  # the last one used
 
     def spread(self, beta: Floats) -> Floats:
         """Each task's coefficients of [x bases 1]."""

@@ -50,3 +50,10 @@ def test_the_null_model_is_a_ridge_regression(n, intercept):
 @pytest.mark.parametrize("n", [150, 3000])
 def test_so_it_is_with_several_nests(n, iterative):
     check_ridge_regression(n, True)
+
+
+def test_tasks_whose_rows_are_all_alike():
+    """Each task's QR then leaves one row, of several."""
+    tasks, y = np.arange(60)[:, None] // 3, np.arange(60.0)
+    problem = Problem(np.ones((60, 1)), y, tasks, (20,), effects=[Effect((1,), 1 / 60)])
+    assert fast.solve(problem, radius=0.0).effects[0] == pytest.approx(y.reshape(20, 3).sum(axis=1) / 4)
