@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from convexmtl.files.models import load as load
     from convexmtl.gp.estimator import MultitaskGP as MultitaskGP
     from convexmtl.multilinear.classifier import MultilinearClassifier as MultilinearClassifier
+    from convexmtl.multilinear.named import Term as Term
     from convexmtl.multilinear.regressor import MultilinearRegressor as MultilinearRegressor
 
 __version__ = "0.1.0"
@@ -54,6 +55,7 @@ _HOMES = {
     "Problem": "core.problem",
     "Quantile": "core.losses",
     "Solution": "core.solution",
+    "Term": "multilinear.named",
     "TooLargeError": "core.errors",
     "UnseenLabelWarning": "columns.labels",
     "complete": "completion",

@@ -9,8 +9,8 @@ import pandas as pd
 from convexmtl.columns import UnseenLabelWarning, as_frame
 from convexmtl.columns.frames import as_numbers, is_polars
 from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.multilinear.data.units import Units
 from convexmtl.multilinear.regressor import MultilinearRegressor
-from convexmtl.multilinear.units import Units
 
 WELL_OBSERVED = 10  # values in a column, for its own mean and deviation to be trusted
 
@@ -59,11 +59,10 @@ def _fill(values: Floats, options: dict[str, Any]) -> Floats:
     if missing.all():
         raise ValueError("every value is missing: there is nothing to complete from")
     columns = values.reshape(-1, values.shape[-1])
-    counts = (~np.isnan(columns)).sum(axis=0)
-    units = Units.of(columns, np.ones(len(columns)), separate=counts[counts > 0].min() >= WELL_OBSERVED)
-    filled = units.standardise(values)
+    units = Units.of_columns(columns)
+    filled = (values - units.centre) / np.where(units.scale > 0, units.scale, 1)
     model.fit(np.argwhere(~missing), filled[~missing])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnseenLabelWarning)  # an empty row or column gets the others' offsets
         filled[missing] = model.predict(np.argwhere(missing))
-    return np.where(missing, units.restore(filled), values)
+    return np.where(missing, units.centre + units.scale * filled, values)

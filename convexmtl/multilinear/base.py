@@ -1,7 +1,7 @@
 """What the regressor and the classifier share: holding a fit, applying it to new rows, and saving it."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,96 +10,113 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from convexmtl.columns import FeatureEncoder, match_columns, task_codes
+from convexmtl.columns import FeatureEncoder
 from convexmtl.core.arrays import Floats
-from convexmtl.core.losses import Loss
+from convexmtl.core.gp import Posterior
 from convexmtl.core.norms import Norm
 from convexmtl.core.problem import Effect, Problem
 from convexmtl.core.solution import Dual
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.models import State, save_model
-from convexmtl.multilinear.fitting import Fit
-from convexmtl.multilinear.layout import Layout
-from convexmtl.multilinear.predictor import Predictor
-from convexmtl.multilinear.readable import Readable
+from convexmtl.multilinear.fitting import Outcome
+from convexmtl.multilinear.model import Fit, Measurement, Model
+from convexmtl.multilinear.named import Term
+from convexmtl.multilinear.reading.attributes import Readable, task_index
+from convexmtl.multilinear.reading.explaining import explanation, summarise_model
+from convexmtl.multilinear.reading.slopes import importances
+from convexmtl.summary import ModelSummary
 
 
+@dataclass(eq=False, repr=False)
 class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
-    """An estimator made of one fit, or of one per class, on one layout."""
+    """An estimator made of one fit, or of one per class. `MultilinearRegressor` describes the parameters."""
 
-    _fits: tuple[Fit, ...]
-
-    def __init__(
-        self,
-        tasks: Hashable | Sequence[Hashable] = None,
-        *,
-        norm: str | Norm | Sequence[str | Norm] = "auto",
-        alpha: float | None = None,
-        radius: float | None = None,
-        effects: str | Sequence[Effect] | None = "auto",
-        standardize: bool = True,
-        loss: str | Loss = "squared",
-        weighting: str = "samples",
-        solver: str = "fast",
-        cv: Any = 5,
-        tol: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.tasks = tasks
-        self.norm = norm
-        self.alpha = alpha
-        self.radius = radius
-        self.effects = effects
-        self.standardize = standardize
-        self.loss = loss
-        self.weighting = weighting
-        self.solver = solver
-        self.cv = cv
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    tasks: Hashable | Sequence[Hashable] = None
+    _: KW_ONLY
+    norm: str | Norm | Sequence[str | Norm] = "auto"
+    alpha: float | None = None
+    radius: float | None = None
+    effects: str | Sequence[Term] | Sequence[Effect] | None = "auto"
+    refine: str | bool = "auto"
+    curves: str | Sequence[Hashable] | None = "auto"
+    ordered: str | Sequence[Hashable] | None = "auto"
+    side: Mapping[Hashable, Any] | None = None
+    standardize: bool = True
+    weighting: str = "samples"
+    solver: str = "fast"
+    cv: Any = 5
+    tol: float | None = None
+    n_jobs: int | None = None
+    random_state: Any = 0
 
     @property
     def problem_(self) -> Problem:
         """The convex problem that `solution_` solves, on encoded features and the standardised target."""
         self._check_one_fit()
-        if not self._problems:
+        if not self._outcomes:
             raise AttributeError("a loaded model has no problem_: model files hold no training rows")
-        return self._problems[0]
+        return self._outcomes[0].problem
 
     @property
-    def levels_(self) -> dict[Hashable, "pd.Index[Any]"]:
+    def posterior_(self) -> Posterior | Measurement | None:
+        """The refinement's last solve, or None. A loaded model holds no rows, and keeps only its ranks and residual."""
+        measurement = self._fitted.measurement
+        return self._outcomes[0].posterior if self._outcomes else measurement
+
+    @property
+    def tasks_(self) -> list[Hashable]:
+        return list(self._model.layout.levels)
+
+    @property
+    def levels_(self) -> dict[Hashable, pd.Index[Any]]:
         """The labels along each task mode."""
-        return self._layout.task_labels
+        return self._model.layout.task_labels
+
+    @property
+    def task_counts_(self) -> pd.Series[int]:
+        """The training rows of each task that has any."""
+        fit = self._model.fits[0]
+        return pd.Series(fit.counts, task_index(fit, fit.tasks), name="rows")
 
     @property
     def encoder_(self) -> FeatureEncoder:
-        return self._layout.encoder
+        return self._model.layout.encoder
 
     @property
     def n_rows_(self) -> int:
         """The number of target values fitted."""
-        check_is_fitted(self)
-        return int(self._fits[0].counts.sum())
+        return int(self._model.fits[0].counts.sum())
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of X, about the deviation of what it adds to z. A column that is no feature ranks first."""
+        return np.asarray(np.mean([importances(fit) for fit in self._model.fits], axis=0))
+
+    def summary(self) -> ModelSummary:
+        """The shared effects, the variance of each term, what was chosen, and the certificates."""
+        return summarise_model(self._model, type(self).__name__)
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """A column per term, which sum to the prediction on the link's scale. A wide Y has a row for each target."""
+        self._check_one_fit()
+        return explanation(self.model_, X)
 
     def save(self, path: FilePath) -> None:
         """Write the model, but none of its training rows, for `convexmtl.load`."""
         save_model(path, self)
 
     def to_state(self) -> State:
-        check_is_fitted(self)
         parameters = self.get_params(deep=False)
         for name in ("cv", "random_state"):  # splitters and generators are objects, and only serve `fit`
             if not isinstance(parameters[name], Integral | None):
                 del parameters[name]
-        no_rows = Dual(np.zeros(0))  # the dual point holds a residual for every training row
-        fits = tuple(replace(fit, solution=replace(fit.solution, dual=no_rows)) for fit in self._fits)
-        return {"parameters": parameters, "fits": fits}
+        if isinstance(parameters["side"], Mapping):
+            parameters["side"] = {side.column: side.attributes for side in self._model.layout.sides}
+        return {"parameters": parameters, "model": self._without_rows()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state["parameters"])._hold(state["fits"], ())
+        return cls(**state["parameters"])._hold(state["model"], ())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -107,38 +124,37 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
         return tags
 
     @property
-    def _fitted(self) -> Fit:
-        self._check_one_fit()
-        return self._fits[0]
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        return self.model_
 
     @property
-    def _layout(self) -> Layout:
-        check_is_fitted(self)
-        return self._fits[0].layout
+    def _fitted(self) -> Fit:
+        self._check_one_fit()
+        return self.model_.fits[0]
 
     def _check_one_fit(self) -> None:
-        check_is_fitted(self)
-        if len(self._fits) > 1:
+        if len(self._model.fits) > 1:
             raise AttributeError("with three or more classes there is one fit per class: see estimators_")
 
-    def _hold(self, fits: Sequence[Fit], problems: Sequence[Problem]) -> Self:
-        self._predictors = tuple(Predictor(fit.layout, fit.solution) for fit in fits)
-        self._fits, self._problems = tuple(fits), tuple(problems)
-        columns = fits[0].layout.columns
+    def _without_rows(self) -> Model:
+        empty = Dual(np.zeros(0))  # the dual point holds a residual for every training row
+        tuned = (
+            replace(fit.tuned, solution=replace(fit.tuned.solution, dual=empty)) for fit in self._model.fits
+        )
+        return replace(
+            self.model_,
+            fits=tuple(replace(fit, tuned=each) for fit, each in zip(self.model_.fits, tuned, strict=True)),
+        )
+
+    def _hold(self, model: Model, outcomes: Sequence[Outcome]) -> Self:
+        self.model_, self._outcomes = model, tuple(outcomes)
+        columns = model.layout.columns
         self.n_features_in_ = len(columns)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in columns):
             self.feature_names_in_ = np.array(columns, dtype=object)
         return self
-
-    def _decide(self, table: Any) -> Floats:
-        """z of shape (rows, targets, fits)."""
-        layout = self._layout
-        frame = match_columns(table, layout.columns, type(self).__name__)
-        codes = task_codes(
-            frame, layout.levels, consequence="the terms that involve them are zero"
-        )
-        return np.stack([predictor(frame, codes) for predictor in self._predictors], axis=-1)
 
 
 def mean_score(metric: Callable[..., float], truth: Any, predictions: Any, sample_weight: Any) -> float:

@@ -1,74 +1,199 @@
-"""From training rows to a certified solution: estimate the ridges, choose the norm and alpha, solve."""
+"""A whole fit: the effects on a pilot, then on all rows; the convex fit; its refinement; and the calibration."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
-from convexmtl import fast, progress
 from convexmtl.core.arrays import Ints
+from convexmtl.core.gp import Posterior
 from convexmtl.core.losses import Squared
-from convexmtl.core.norms import Norm
 from convexmtl.core.problem import Problem
-from convexmtl.core.solution import Solution
-from convexmtl.multilinear.folds import splits_of
-from convexmtl.multilinear.layout import Layout
-from convexmtl.multilinear.mixed.ridges import estimate_effects
-from convexmtl.multilinear.rows import Rows
-from convexmtl.multilinear.search import Choice, choose
+from convexmtl.fast import cores
+from convexmtl.multilinear.calibrating import calibrate
+from convexmtl.multilinear.convex import fit_convex
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.nesting import find_parents
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.data.training import Training
+from convexmtl.multilinear.effects.estimate import MOST_PASSES, SETTLED, Effects
+from convexmtl.multilinear.effects.family import Family
+from convexmtl.multilinear.effects.forecasting import backtests
+from convexmtl.multilinear.effects.links import choose_link, families
+from convexmtl.multilinear.effects.predictor import Predictor
+from convexmtl.multilinear.model import Fit
+from convexmtl.multilinear.posing import Pose
+from convexmtl.multilinear.refining import refine_fit
 from convexmtl.multilinear.settings import Settings
-from convexmtl.multilinear.tolerances import Tolerances
-from convexmtl.multilinear.training import Training
+
+TENSOR_PASSES = 3  # over a large table of counts once W is fitted too; Newton's method is then at rounding
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """All that a fitted estimator knows but its problem. `variances` are in the problem's units."""
+class Outcome:
+    """A fit, and what holds its training rows and so is never saved. `held_out` has z on some rows of the pilot."""
+
+    fit: Fit
+    problem: Problem
+    posterior: Posterior | None
+    held_out: tuple[Ints, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """The mixed model on the pilot's `rows`, which are in the data's units."""
 
     layout: Layout
-    solution: Solution
-    norm: str | Norm
-    alpha: float | None
-    cv_results: pd.DataFrame
-    variances: dict[str, float]
-    tasks: Ints
-    counts: Ints
+    rows: Rows
+    family: Family
+    pose: Pose
 
 
-def fit(training: Training, settings: Settings) -> tuple[Fit, Problem]:
-    layout, rows = training.layout, training.rows
-    tensor_features = (rows.x.shape[1] + rows.constant,) if rows.x.shape[1] else ()
-    candidates = settings.candidates(layout.mode_names, (*tensor_features, *rows.task_shape))
-    few = _for_tuning(training, settings)
-    effects, variances = settings.effects, dict[str, float]()
-    if effects is None:
-        effects, variances = estimate_effects(few, settings.loss, [str(name) for name in layout.task_labels])
-    problem = rows.problem(settings.loss, settings.intercept, effects)
-    whole = problem if few is rows else few.problem(settings.loss, settings.intercept, effects)
-    splits = splits_of(few.folds, few.counts, few.x.shape[1]) if training.splits is None else training.splits
-    tolerances = Tolerances.of(few, settings.loss, sum(few.counts[held_out].sum() for _, held_out in splits))
-    choice = choose(whole, few, splits, candidates, settings.form, tolerances, settings.n_jobs)
-    solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)
-    given, results = choice.candidate.given, choice.results
-    return Fit(
-        layout, solution, given, choice.alpha, results, variances, training.tasks, training.counts
-    ), problem
+def pose(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] = replace) -> Problem:
+    """The convex problem, before any tuning."""
+    start = _begin(training, settings, relabel)
+    found = start.pose if training.read is None else _on_all_rows(training, settings, start, relabel, None)
+    return found.problem(found.rows)
 
 
-def _for_tuning(training: Training, settings: Settings) -> Rows:
-    """The rows, or pseudo-rows that give the same answers if they are far fewer."""
-    rows = training.rows
-    if isinstance(settings.loss, Squared) and training.splits is None:
-        reduced = rows.reduced()
-        if len(reduced) < len(rows) / 2:
-            return reduced
-    return rows
+def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] = replace) -> Outcome:
+    """`relabel` turns the table's rows into those to fit, as a classifier does for each class."""
+    start = _begin(training, settings, relabel)
+    layout, family, predictor = start.layout, start.family, None
+    for _ in range(TENSOR_PASSES):
+        posed = (
+            start.pose
+            if training.read is None
+            else _on_all_rows(training, settings, start, relabel, predictor)
+        )
+        tasks, counts = _tasks(posed.mixed.rows)
+        layout = replace(layout, parents=find_parents(tasks, counts, layout.task_shape))
+        convex = fit_convex(posed, layout, training, settings)
+        refined = refine_fit(convex, settings.seed) if settings.refine else None
+        predictor = refined.predictor if refined else posed.predictor(convex.tuned.solution)
+        if training.read is None or not family.poisson or not (refined or predictor.tensor):
+            break
+    assert predictor is not None
+    noise = refined.noise if refined else posed.mixed.noise
+    validation = refined.validation if refined else convex.validation
+    validation = validation and replace(validation, on_pilot=training.read is None)
+    with cores():
+        tests = list(backtests(layout, start.pose.mixed))
+        final = calibrate(layout, start.rows, family, predictor, noise, tasks, validation, tests)
+    terms = _terms(posed.mixed, layout) if settings.wishes else _terms(posed.mixed, layout)[:0]
+    measurement = refined.measurement if refined else None
+    fitted = Fit(
+        layout,
+        final.family,
+        final.predictor,
+        final.error_bars,
+        convex.tuned,
+        measurement,
+        terms,
+        tasks,
+        counts,
+    )
+    return Outcome(fitted, convex.problem, refined.posterior if refined else None, final.held_out)
 
 
-def _solve(problem: Problem, choice: Choice, solver: str, tol: float) -> Solution:
-    norm, form = choice.candidate.norm, vars(choice.form)
-    progress.report("solving")
-    if solver == "reference":
-        from convexmtl import reference  # CVXPY takes a second to import
+@cores()
+def _begin(training: Training, settings: Settings, relabel: Callable[[Rows], Rows]) -> _Start:
+    def pilot(layout: Layout) -> Rows:
+        return _weighted(_in_units(training.unit, relabel, training.pilot.rows(layout)), settings)
 
-        return reference.solve(problem, norm, **form, tol=tol)
-    return fast.solve(problem, norm, **form, tol=tol, start=choice.start)
+    layout, rows = training.layout, pilot(training.layout)
+    layout = replace(layout, parents=find_parents(*_tasks(rows), layout.task_shape))
+    if settings.wishes is None:
+        family = families(settings, layout, rows, training.least)[-1]
+        return _Start(
+            layout,
+            rows,
+            family,
+            Pose.given(family.encode(rows), family, settings.effects, settings.intercept),
+        )
+    chosen = choose_link(settings, settings.wishes, layout, rows, training.least)
+    rows = replace(rows, design=replace(chosen.effects.rows.design, offset=rows.design.offset))
+    return _Start(chosen.layout, rows, chosen.effects.family, Pose.of(chosen.effects))
+
+
+def _on_all_rows(
+    training: Training,
+    settings: Settings,
+    start: _Start,
+    relabel: Callable[[Rows], Rows],
+    predictor: Predictor | None,
+) -> Pose:
+    """The pilot's terms, estimated again on the reduced table. For counts, that is of the working rows."""
+    assert training.read is not None
+    mixed, family = start.pose.mixed, start.family
+    terms = [term for term in mixed.terms if term in mixed.active or term.basis is None]
+    bases = list(dict.fromkeys(term.basis for term in terms if term.basis))
+    reduce = partial(Rows.reduced, bases=bases, groupings=sorted({k for term in terms for k in term.per}))
+    reducible = family.gaussian or family.poisson
+    working = replace(family, loss=Squared()) if reducible else family
+    around = predictor or mixed.predictor(covariance=False)
+    for _ in range(MOST_PASSES if family.poisson and predictor is None else 1):
+        work = partial(
+            _work,
+            partial(_in_units, training.unit, relabel),
+            family,
+            around,
+            reduce if reducible else replace,
+        )
+        rows = _weighted(training.read(start.layout, work, reduce), settings)
+        if settings.wishes is None:
+            return Pose.given(rows, working, settings.effects, settings.intercept)
+        mixed = Effects.of(rows, working, terms, mixed)
+        moved, around = mixed.fitted - around(rows.design), mixed.predictor(covariance=False)
+        if np.average(moved**2, weights=rows.weights) <= (SETTLED / 10) ** 2:
+            break
+    return Pose.of(mixed)
+
+
+def _work(
+    prepare: Callable[[Rows], Rows],
+    family: Family,
+    around: Predictor,
+    reduce: Callable[[Rows], Rows],
+    rows: Rows,
+) -> Rows:
+    rows = family.encode(prepare(rows))
+    if family.poisson:
+        response, weights = family.working(rows, around(rows.design))
+        rows = replace(
+            rows, design=replace(rows.design, offset=np.zeros(len(rows))), y=response, weights=weights
+        )
+    return reduce(rows)
+
+
+def _in_units(unit: float, relabel: Callable[[Rows], Rows], rows: Rows) -> Rows:
+    return relabel(replace(rows, weights=rows.weights / unit))
+
+
+def _weighted(rows: Rows, settings: Settings) -> Rows:
+    if settings.weighting == "samples":
+        return rows
+    task = rows.design.groups(tuple(range(rows.design.n_modes)))[0]
+    weights = rows.weights / np.bincount(task, rows.counts)[task]
+    return replace(rows, weights=weights * (rows.weights.sum() / weights.sum()))
+
+
+def _tasks(rows: Rows) -> tuple[Ints, Ints]:
+    """The tasks that have rows, in C order, and how many each has."""
+    task, keys = rows.design.groups(tuple(range(rows.design.n_modes)))
+    return np.column_stack(np.unravel_index(keys, rows.design.task_shape)), np.bincount(
+        task, rows.counts
+    ).round().astype(np.int64)
+
+
+def _terms(mixed: Effects, layout: Layout) -> pd.DataFrame:
+    """What each term adds to the variance of z, and its degrees of freedom; then the noise."""
+    rows, found = mixed.rows, {}
+    for term, variance, freedom in zip(mixed.terms, mixed.variances, mixed.fit.freedom, strict=True):
+        columns = term.columns(rows.design)
+        size = 1.0 if columns is None else np.average(np.vecdot(columns, columns), weights=rows.weights)
+        found[term.name] = variance * size, freedom
+    found["noise"] = mixed.noise, rows.counts.sum() - mixed.freedom
+    return pd.DataFrame.from_dict(found, "index", float, ["variance", "freedom"])

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 
 from convexmtl import MultilinearRegressor, TooLargeError, datasets, load
 from convexmtl.cli import main
-from convexmtl.multilinear import distributed
+from convexmtl.multilinear.data import distributed
 
 TASKS = ["task1", "task2"]
 QUICK = {"tasks": TASKS, "norm": "latent", "cv": 3}

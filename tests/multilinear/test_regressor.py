@@ -21,7 +21,7 @@ from convexmtl import (
     load,
     reference,
 )
-from convexmtl.multilinear import fitting, predictor
+from convexmtl.multilinear import convex
 
 
 def error(model, table, y):

@@ -3,12 +3,10 @@
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
-
 import convexmtl
 from convexmtl.cli.inputs.dataset import CLASSIFYING, TARGET_MODE, Dataset
 from convexmtl.columns.names import matching_names
-from convexmtl.multilinear.units import Units
+from convexmtl.multilinear.data.units import Units
 
 _MULTILINEAR = ("norm", "alpha", "radius", "loss", "effects", "weighting", "solver", "cv", "n_jobs")
 
@@ -51,7 +49,7 @@ def gaussian_process(args: Namespace, data: Dataset) -> tuple[Any, Dataset]:
     if data.targets.shape[1] > 1:
         if TARGET_MODE in data.tasks:
             raise ValueError(f"rename the task column {TARGET_MODE!r}: several targets need that name")
-        if len(Units.of(data.targets.to_numpy(), np.ones(len(data.rows))).scale) > 1:
+        if len(Units.of_columns(data.targets.to_numpy()).scale) > 1:
             raise ValueError("--model gp needs its targets in the same units; the multilinear model does not")
         data = data.stacked()
     if strangers := [side.column for side in data.sides if side.column not in data.tasks]:

@@ -1,0 +1,115 @@
+"""Step 1: choose the norm and alpha on held-out sets, solve one convex problem, and certify its answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from convexmtl import fast, progress
+from convexmtl.core.problem import Problem
+from convexmtl.core.solution import Solution
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.nesting import free_modes
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.data.training import Training
+from convexmtl.multilinear.effects.predictor import tensor_of
+from convexmtl.multilinear.model import Tuned
+from convexmtl.multilinear.posing import Pose
+from convexmtl.multilinear.settings import Settings
+from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable
+from convexmtl.multilinear.tuning.folds import Folds, Split, Validation, enough_held_out
+from convexmtl.multilinear.tuning.scoring import Fold
+from convexmtl.multilinear.tuning.tolerances import Tolerances
+
+CALIBRATION_ROWS = 500  # held out for the error bars where nothing is tuned
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexFit:
+    """`splits` are of the rows of `pose`. `validation` is None if W = 0, where leaving one row out is exact."""
+
+    pose: Pose
+    problem: Problem
+    tuned: Tuned
+    splits: Sequence[Split]
+    validation: Validation | None
+
+
+def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Settings) -> ConvexFit:
+    rows, shape = pose.rows, layout.task_shape
+    problem, few = pose.problem(rows), _reduced(pose, rows, training)
+    whole = problem if few is rows else pose.problem(few)
+    n_tasks = len(rows.design.groups(tuple(range(len(shape))))[1])
+    imputing = n_tasks < math.prod(shape[k] for k in free_modes(shape, layout.parents))
+    if training.splits is None and isinstance(settings.cv, Integral):
+        # With about one row a task, holding out rows is holding out tasks.
+        apart = (
+            imputing
+            and not training.grouped
+            and rows.counts.sum() > 1.5 * n_tasks
+            and n_tasks >= 4 * int(settings.cv)
+        )
+        folds = Folds.of(
+            few,
+            int(settings.cv),
+            settings.seed,
+            whole_tasks=apart,
+            enough=enough_held_out(rows.design.x.shape[1]),
+        )
+        splits, few_splits = folds.splits(rows), folds.splits(few)
+    else:
+        splits = few_splits = training.splits or []
+    tolerances = Tolerances.of(few, pose.loss, sum(few.counts[split.scored].sum() for split in few_splits))
+    candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing)
+    choice = choose(pose, whole, few, few_splits, candidates, settings.form, tolerances, settings.n_jobs)
+    solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)
+    tuned, splits = (
+        Tuned(solution, choice.candidate.given, choice.alpha, choice.results),
+        usable(splits, rows, pose.loss),
+    )
+    if tensor_of(solution) is None or not splits:
+        return ConvexFit(pose, problem, tuned, splits, None)
+    answers = [score.solution for score in choice.scores]
+    for split in () if answers else splits[: math.ceil(CALIBRATION_ROWS / len(splits[0].scored))]:
+        answers.append(
+            Fold.of(pose, rows, split, tolerances.fold_gap)
+            .score(solution.norm, solution.form, solution)
+            .solution
+        )
+    designs = (rows.design.take(split.scored) for split in splits)
+    held_out = [
+        pose.predict(answer, each) - each.offset + pose.fixed(each)
+        for answer, each in zip(answers, designs, strict=False)
+    ]
+    return ConvexFit(pose, problem, tuned, splits, validated(pose, splits[: len(answers)], held_out))
+
+
+def validated(pose: Pose, splits: Sequence[Split], held_out: Sequence[np.ndarray]) -> Validation:
+    """From each split's z on the rows that it scores."""
+    mixed, rows = pose.mixed, np.concatenate([split.scored for split in splits])
+    z, whole = np.concatenate(held_out), np.concatenate([split.whole for split in splits])
+    response, weights = mixed.family.working(mixed.rows.take(rows), z, mixed.noise)
+    return Validation(rows, z, whole, response - z, weights)
+
+
+def _reduced(pose: Pose, rows: Rows, training: Training) -> Rows:
+    """The rows, or pseudo-rows that give the same answers if they are far fewer."""
+    if pose.mixed.family.gaussian and training.splits is None:
+        reduced = rows.reduced(pose.bases)
+        if len(reduced) < len(rows) / 2:
+            return reduced
+    return rows
+
+
+def _solve(problem: Problem, choice: Choice, solver: str, tol: float) -> Solution:
+    norm, form = choice.candidate.norm, vars(choice.form)
+    progress.report("solving")
+    if solver == "reference":
+        from convexmtl import reference  # CVXPY takes a second to import
+
+        return reference.solve(problem, norm, **form, tol=tol)
+    return fast.solve(
+        problem, norm, **form, tol=tol, start=choice.scores[0].solution if choice.scores else None
+    )

@@ -1,0 +1,58 @@
+"""Where the labels of an ordered task column lie: numbers, dates, or the categories of an ordered Categorical."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from convexmtl.columns.labels import factorize, label_key
+from convexmtl.core.arrays import Floats
+
+_DATE = re.compile(r"[0-9]{4}(-[0-9]{2}|-?Q[1-4]$)")
+
+
+@dataclass(frozen=True)
+class Order:
+    """The order of task mode `mode`. Dates count in days. Training labels lie from `first` to `last`."""
+
+    name: Hashable
+    mode: int
+    kind: str  # "number", "date" or "listed"
+    listed: tuple[str, ...]
+    first: float
+    last: float
+
+    @classmethod
+    def of(cls, name: Hashable, mode: int, labels: pd.Index[Any], dtype: Any) -> Self | None:
+        """None unless every label has a place."""
+        categories = dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else ()
+        listed = tuple(map(label_key, categories))
+        for kind in ("number", "date", "listed"):
+            places = _places(kind, listed, labels.tolist())
+            if np.isfinite(places).all():
+                return cls(name, mode, kind, listed, float(places.min()), float(places.max()))
+        return None
+
+    def places(self, labels: Any) -> Floats:
+        """NaN for a label that has no place."""
+        codes, distinct = factorize(labels)
+        return np.append(_places(self.kind, self.listed, distinct), np.nan)[codes]
+
+    def labels(self, places: Floats) -> pd.Index[Any]:
+        if self.kind == "date":
+            return pd.to_datetime(places, unit="D").round("s")
+        return pd.Index([self.listed[int(k)] for k in places] if self.kind == "listed" else places)
+
+
+def _places(kind: str, listed: tuple[str, ...], labels: list[Any]) -> Floats:
+    keys = pd.Series([label_key(label) for label in labels], dtype=object)
+    if kind == "listed":
+        return keys.map({key: k for k, key in enumerate(listed)}).to_numpy(float)
+    if kind == "number":
+        return pd.to_numeric(keys, errors="coerce").replace([np.inf, -np.inf], np.nan).to_numpy(float)
+    starts = keys.where(keys.map(lambda key: bool(_DATE.match(key)))).str.partition("/").get(0, keys)
+    dates = pd.to_datetime(starts, format="mixed", utc=True, errors="coerce")
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)

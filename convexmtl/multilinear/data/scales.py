@@ -1,0 +1,69 @@
+"""The scale on which each feature enters the model: its own or a logarithm, and how far it is followed."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+
+REACH = 0.5  # of its training range: how far past either end a feature is followed, unless plainly linear
+SKEWED = 1.0  # the skewness from which a logarithm is worth trying
+
+
+@dataclass(frozen=True)
+class Logarithm:
+    """u = (log(x − origin) − centre) / scale, for column `column` of the encoder's matrix."""
+
+    column: int
+    origin: float
+    centre: float
+    scale: float
+    least: float  # of x − origin
+
+    @classmethod
+    def of(cls, column: int, values: Floats, zero: float) -> Self | None:
+        """None unless the values are skewed. `zero` is where the raw number is 0."""
+        centred = values - values.mean()
+        if np.mean(centred**3) <= SKEWED * np.mean(centred**2) ** 1.5:
+            return None
+        low = values.min()
+        typical = np.median(values[values > low]) - low
+        origin = zero if 1e-3 * typical < low - zero < 10 * typical else low - typical / 4
+        logs = np.log(values - origin)
+        return cls(column, float(origin), float(logs.mean()), float(logs.std()), float(low - origin) / 4)
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.asarray((np.log(np.maximum(values - self.origin, self.least)) - self.centre) / self.scale)
+
+    def inverse(self, u: Floats) -> Floats:
+        return np.asarray(self.origin + np.exp(self.centre + self.scale * u))
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """Takes the `logarithms`, then holds each column between `low` and `high`."""
+
+    logarithms: tuple[Logarithm, ...] = ()
+    low: Floats | None = None
+    high: Floats | None = None
+
+    def __call__(self, x: Floats) -> Floats:
+        """Overwrites x."""
+        for logarithm in self.logarithms:
+            x[:, logarithm.column] = logarithm(x[:, logarithm.column])
+        return x if self.low is None else x.clip(self.low, self.high, out=x)
+
+    def limited(self, x: Floats, free: Floats) -> Self:
+        """With limits around the training values `x`, but for the columns where `free` is true."""
+        low, high = x.min(axis=0), x.max(axis=0)
+        reach = np.where(free, np.inf, REACH * (high - low))
+        return replace(self, low=low - reach, high=high + reach)
+
+    def tangents(self, n_columns: int) -> tuple[Floats, Floats]:
+        """(at, per) such that u ≈ (x − at) / per near u = 0; exact for a column with no logarithm."""
+        at, per = np.zeros(n_columns), np.ones(n_columns)
+        for each in self.logarithms:
+            at[each.column] = each.origin + np.exp(each.centre)
+            per[each.column] = each.scale * np.exp(each.centre)
+        return at, per

@@ -1,0 +1,194 @@
+"""The arguments of `fit`, checked and turned into a layout and a table.
+
+The model's structure is chosen on a pilot, which is the whole table unless that is large. A large one is then read in
+passes that reduce it to pseudo-rows, alike in memory and on Dask.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from convexmtl.columns import FeatureEncoder, Levels, as_frame
+from convexmtl.columns.copies import fingerprints, originals
+from convexmtl.columns.features import Category
+from convexmtl.columns.labels import factorize
+from convexmtl.columns.summaries import CategorySummary
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.errors import TooLargeError
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.order import Order
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.data.table import Roles, Survey, Table
+from convexmtl.multilinear.effects.wishes import matched
+from convexmtl.multilinear.settings import Settings
+from convexmtl.multilinear.tuning.folds import Split, assign_folds, scrambled, splits_from
+
+MAX_ENCODED_ENTRIES = 1_000_000_000
+MOST_INDICATORS = 200  # a column with more categories gets an offset for each, and no indicators
+PILOT_ROWS, PILOT_CELLS = 100_000, 20_000_000  # the most entries of a pilot, and the most of its x
+MANY_LEVELS = 100  # in a pilot. Where it can hold so many levels of a column whole, it does
+
+
+class Reader(Protocol):
+    def __call__(self, layout: Layout, work: Callable[[Rows], Rows], join: Callable[[Rows], Rows]) -> Rows:
+        """One pass: `work` on each part's rows, and `join` on what comes of neighbouring parts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """`read` is None if the `pilot` is the whole table. `splits` is None where its own folds apply.
+
+    The weights are in units of `unit`. `least` is the least target. With `grouped`, the folds are the user's groups.
+    """
+
+    layout: Layout
+    pilot: Table
+    read: Reader | None
+    least: float
+    unit: float
+    splits: list[Split] | None = None
+    grouped: bool = False
+
+
+def prepare(
+    settings: Settings,
+    X: Any,
+    targets: Floats,
+    names: tuple[Hashable, ...] | None,
+    sample_weight: Any,
+    groups: Any,
+) -> Training:
+    """`targets` is (rows, columns), and `names` names the columns of a wide Y."""
+    whole = as_frame(X)
+    if len(whole) == 0:
+        raise ValueError("X has no rows")
+    if whole.shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={whole.shape}) while a minimum of 1 is required.")
+    roles = Roles.of(whole, settings.tasks, settings.exposure, settings.side)
+    table = Table.of(whole, targets, names is not None, sample_weight, roles)
+    if not len(table):
+        reason = "every sample_weight is zero" if sample_weight is not None else "every entry is NaN"
+        raise ValueError(f"y has no value in any row of positive weight: {reason}")
+    for side in roles.sides:
+        side.check_covers(table.frame[side.column], fitting=True)
+    survey = Survey.of(table, roles)  # which refuses what cannot be labels or numbers
+    first = first_copies(*fingerprints(table.frame, table.targets), survey)
+    if settings.wishes is not None and (first != np.arange(len(table))).any():
+        table, first = table.take(first == np.arange(len(table))), None
+        survey = Survey.of(table, roles)
+    layout = lay_out(settings, tuple(whole.columns.tolist()), roles, survey, names)
+    if survey.sizes[0] * len(layout.encoder.names) > MAX_ENCODED_ENTRIES:
+        raise TooLargeError(
+            f"{survey.sizes[0]:,} rows × {len(layout.encoder.names):,} encoded features is past the limit of "
+            f"{MAX_ENCODED_ENTRIES:,} numbers in memory: drop columns, or pass a Dask DataFrame"
+        )
+    training = Training(
+        layout, table, None, survey.least, survey.weight / survey.sizes[0], grouped=groups is not None
+    )
+    if not isinstance(settings.cv, Integral):
+        y, source = targets[:, 0] if targets.shape[1] == 1 else targets, table.observed.nonzero()[0]
+        if first is None and hasattr(settings.cv, "split"):  # a splitter must not see the copies
+            whole, y = whole.iloc[table.source], y[table.source]
+            groups = None if groups is None else np.asarray(groups)[table.source]
+        else:
+            source = table.source[source]
+        return replace(training, splits=splits_from(settings.cv, whole, y, groups, source, len(whole)))
+    table = with_folds(table, _positions(table, first, groups, len(whole), settings.loss.binary), settings)
+    pilot = piloted(table, 0, layout, survey)
+    if pilot is table or settings.wishes is None:
+        return replace(training, pilot=table)
+    return replace(training, pilot=pilot, read=lambda layout, work, _: work(table.rows(layout)))
+
+
+def lay_out(
+    settings: Settings,
+    columns: tuple[Hashable, ...],
+    roles: Roles,
+    survey: Survey,
+    names: tuple[Hashable, ...] | None,
+) -> Layout:
+    wishes = settings.wishes
+    most = MOST_INDICATORS if wishes and wishes.terms is None else np.inf
+    encoder = FeatureEncoder.from_summaries(
+        survey.features, standardize=settings.standardize, most_categories=most
+    )
+    layout = Layout(columns, survey.levels, names, encoder, settings.standardize, roles.sides, roles.exposure)
+    if wishes is None:
+        return layout
+    categories = {
+        name: Levels(label for label in summary.rows if label is not None)
+        for name in (*(each.name for each in encoder.columns if isinstance(each, Category)), *encoder.grouped)
+        if isinstance(summary := survey.features[name], CategorySummary)
+    }
+    wanted = (
+        roles.tasks
+        if wishes.ordered == "auto"
+        else matched(wishes.ordered, roles.tasks, "ordered", "a task column", layout)
+    )
+    orders = {
+        name: Order.of(name, roles.tasks.index(name), survey.levels[name].labels, survey.dtypes[name])
+        for name in wanted
+    }
+    if wishes.ordered != "auto" and (lacking := [name for name, order in orders.items() if order is None]):
+        raise ValueError(
+            f"the labels of {lacking[0]!r} have no order: use numbers, dates, or an ordered Categorical"
+        )
+    return replace(layout, categories=categories, orders=tuple(order for order in orders.values() if order))
+
+
+def first_copies(x: Ints, y: Floats, survey: Survey) -> Ints:
+    """Each row's original. If X is no finer than one task column, rows that agree only show that column's offsets."""
+    cells = len(pd.unique(x))
+    if (
+        cells in map(len, survey.levels.values())
+        and cells < len(x)
+        and cells == len(pd.unique(x ^ y.view(np.int64)))
+    ):
+        return np.arange(len(x))
+    return originals(x, y)
+
+
+def with_folds(table: Table, positions: Ints, settings: Settings) -> Table:
+    folds = np.zeros(table.targets.shape, np.int64)
+    folds[table.observed] = assign_folds(positions, int(settings.cv), settings.seed)
+    return replace(table, folds=folds)
+
+
+def pilot_share(layout: Layout, survey: Survey) -> float:
+    return min(PILOT_ROWS, PILOT_CELLS / max(len(layout.encoder.names), 1)) / sum(survey.sizes)
+
+
+def piloted(table: Table, start: int, layout: Layout, survey: Survey) -> Table:
+    """This part's rows of the pilot, where `start` entries come before it."""
+    if (share := pilot_share(layout, survey)) >= 1:
+        return table
+    sizes = table.observed.sum(axis=1)
+    keys = start + sizes.cumsum() - sizes
+    for name, levels in sorted(layout.levels.items(), key=lambda item: len(item[1]))[-1:]:
+        keys = levels.codes(table.frame[name]) if share * len(levels) >= MANY_LEVELS else keys
+    return table.take(scrambled(keys, 1) < share * 2**31)
+
+
+def _positions(table: Table, first: Ints | None, groups: Any, n_rows: int, stratify: bool) -> Ints:
+    """The order in which entries go round the folds. A group goes as one, as do copies, and classes in turn."""
+    observed = table.observed
+    if groups is not None:
+        if np.shape(groups) != (n_rows,):
+            raise ValueError(
+                f"groups must have one label for each of {n_rows} rows, not shape {np.shape(groups)}"
+            )
+        positions = factorize(np.asarray(groups)[table.source[observed.nonzero()[0]]])[0]
+        if positions.min() < 0 or positions.max() == 0:
+            raise ValueError("groups needs a label in every row, and at least two different ones")
+        return positions
+    grid = np.zeros(observed.shape, np.int64)
+    grid[observed] = (
+        np.argsort(np.argsort(table.targets[observed], kind="stable"))
+        if stratify
+        else np.arange(observed.sum())
+    )
+    return np.asarray((grid if first is None else grid[first])[observed])

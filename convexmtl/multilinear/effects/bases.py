@@ -1,0 +1,181 @@
+"""The columns that a term multiplies: features, penalised splines, random walks, seasons, and their products.
+
+A curve is a Gaussian process of one input, written in the leading eigenvectors of its covariance. Its coefficients
+are then independent with one variance, so that its smoothness is one more ridge, as in mgcv.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.data.design import Design
+from convexmtl.multilinear.refinement.kronecker import Kronecker
+
+_HARMONICS = 12  # of a season, at most: enough for the hours of a day
+_KNOTS_PER_COLUMN = 4
+
+
+@dataclass(frozen=True)
+class Linear:
+    """These columns of x, or of the constant after them."""
+
+    reads: tuple[int, ...]
+    linear = True
+
+    def columns(self, design: Design) -> Floats:
+        if self.reads == tuple(range(design.x.shape[1])):
+            return design.x
+        x = design.features if design.x.shape[1] in self.reads else design.x
+        assert x is not None
+        return x.take(self.reads, axis=1)
+
+    def doubt(self, design: Design) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """`values` at the `knots` of one input, joined by straight lines.
+
+    `kind` is "trend" (a line), "spline" (cubic, less its line), "walk" (Brownian motion) or "season" (whose knots
+    span one period). Past the ends a walk stays level, and a trend or spline goes on at `damping` times its last
+    slope. At a distance d from them, the variance left out is `growth` d for a walk, and `growth` d³ for a spline.
+    """
+
+    input: int
+    kind: str
+    knots: Floats
+    values: Floats
+    linear: bool
+    growth: float = 0.0
+    damping: float = 1.0
+
+    @classmethod
+    def of(cls, design: Design, index: int, kind: str, width: int = 1, period: float = 0.0) -> Self:
+        """At most `width` columns, which are orthogonal over the design's rows and have a mean square of 1 in all."""
+        places, linear = design.input(index), index >= design.x.shape[1]
+        if kind == "season":
+            knots = places.min() + np.linspace(0, period, 8 * _HARMONICS + 1)
+            return cls(index, kind, knots, _harmonics(knots, np.unique(places), width), linear)
+        knots = _knots(places, 2 if kind == "trend" else max(_KNOTS_PER_COLUMN * width, 32))
+        if kind == "trend":
+            return cls(index, kind, knots, ((knots - places.mean()) / places.std())[:, None], linear)
+        span = knots[-1] - knots[0]
+        unit = (knots - knots[0]) / span
+        shares = np.bincount(np.searchsorted((knots[1:] + knots[:-1]) / 2, places), minlength=len(knots))
+        distance = np.abs(unit[:, None] - unit)
+        # Generalised covariances, which are true ones once the constant, or the line, is projected out.
+        covariance, power = (distance**3 / 12, 3) if kind == "spline" else (-distance / 2, 1)
+        null = np.vander(unit, 2 if kind == "spline" else 1)
+        root = np.sqrt((shares + 0.5) / (shares + 0.5).sum())[:, None]
+        residual = np.eye(len(knots)) - null @ np.linalg.pinv(root * null) * root.T
+        energy, axes = np.linalg.eigh(root * (residual @ covariance @ residual.T) * root.T)
+        energy, axes = (
+            each[..., ::-1][..., : min(width, len(knots) - null.shape[1])] for each in (energy, axes)
+        )
+        values = axes * np.sqrt(energy.clip(0) / energy.sum()) / root
+        return cls(index, kind, knots, values, linear, 1 / (power * energy.sum() * span**power))
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return (self.input,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Curve) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        """A copy in another process is the same curve."""
+        return self.input, self.kind, self.values.shape, self.knots.tobytes(), self.damping
+
+    def until(self, last: float) -> Self:
+        """As if no place past `last` had been seen."""
+        if self.kind == "season":
+            return self
+        knots = np.append(self.knots[self.knots < last], last)
+        return replace(self, knots=knots, values=self.at(knots))
+
+    def columns(self, design: Design) -> Floats:
+        return self.at(design.input(self.input))
+
+    def at(self, places: Floats) -> Floats:
+        """0 where the place is NaN."""
+        first, last = self.knots[[0, -1]]
+        if self.kind == "season":
+            places = first + (places - first) % (last - first)
+        within = places.clip(first, last)
+        places = within + (places - within) * (0.0 if self.kind == "walk" else self.damping)
+        left = (np.searchsorted(self.knots, within) - 1).clip(0, len(self.knots) - 2)
+        slopes = np.diff(self.values, axis=0) / np.diff(self.knots)[:, None]
+        columns = slopes[left]
+        columns *= (places - self.knots[left])[:, None]
+        columns += self.values[left]
+        columns[np.isnan(places)] = 0
+        return np.asarray(columns)
+
+    def doubt(self, design: Design) -> Floats:
+        places = design.input(self.input)
+        distance = np.abs(places - places.clip(self.knots[0], self.knots[-1]))
+        return np.nan_to_num(self.growth * distance ** (3 if self.kind == "spline" else 1), nan=1.0)
+
+
+@dataclass(frozen=True)
+class Product:
+    """Each column of one curve times each of another: a tensor-product smooth."""
+
+    first: Curve
+    second: Curve
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return self.first.input, self.second.input
+
+    @property
+    def linear(self) -> bool:
+        return self.first.linear and self.second.linear
+
+    def columns(self, design: Design) -> Floats:
+        first, second = self.first.columns(design), self.second.columns(design)
+        return (first[:, :, None] * second[:, None, :]).reshape(len(design), first.shape[1] * second.shape[1])
+
+    def doubt(self, design: Design) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The columns of a term whose kernels the refinement has measured."""
+
+    kernel: Kronecker
+    reads = ()
+    linear = True
+
+    def columns(self, design: Design) -> Floats:
+        return self.kernel.columns(design.features, design.tasks)
+
+    def doubt(self, design: Design) -> Floats:
+        return self.kernel.doubt(design.features, design.tasks)
+
+
+def _knots(places: Floats, most: int) -> Floats:
+    """The distinct places, or `most` that are spaced half evenly and half by rank."""
+    distinct = np.unique(places)
+    if len(distinct) <= most:
+        return distinct
+    progress = np.linspace(0, 1, len(distinct)) + (distinct - distinct[0]) / (distinct[-1] - distinct[0])
+    return np.asarray(np.interp(np.linspace(0, 2, most), progress, distinct))
+
+
+def _harmonics(knots: Floats, places: Floats, width: int) -> Floats:
+    """Harmonic k has amplitude 1 / k, as in a random walk on a circle, up to what the places can resolve."""
+    period = knots[-1] - knots[0]
+    resolved = int(period / np.diff(places).min() / 2 + 1e-9)
+    k = np.arange(1, max(min(_HARMONICS, width // 2, resolved), 1) + 1)
+    angles = 2 * np.pi * np.outer(knots - knots[0], k) / period
+    return np.asarray(np.hstack([np.cos(angles) / k, np.sin(angles) / k]) / np.sqrt((1 / k**2).sum()))

@@ -1,0 +1,176 @@
+"""The terms that a table could have. Each beyond the first few must clear a hurdle, in nats of evidence."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.data.design import Basis, Design
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.effects.additive import Additive
+from convexmtl.multilinear.effects.bases import Curve, Linear, Product
+from convexmtl.multilinear.effects.screening import pair_gains
+
+# A term that tables usually have, one of a few alternatives, and one of very many.
+USUAL, PLAUSIBLE, RARE = 0.0, 2.0, 4.0
+FEW_ROWS = 60.0  # hurdles rise by this over the number of rows, since REML overfits tiny tables
+WIDTHS = {"trend": 1, "spline": 8, "walk": 24, "season": 12}  # the most columns of a curve
+WIDEST_WALK = 160  # columns of the walk that all tasks share along an ordered mode
+CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
+LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
+MOST_CURVED = 100  # features that are tested for a shared curve
+MOST_COEFFICIENTS = 20_000_000  # of a term
+PAIRS = 4  # interactions offered at a time
+SHORT_ORDER, FILLED = (
+    128,
+    0.2,
+)  # a longer order gets curves per level only if the levels fill this share of it
+SLOPES_PRIOR = 0.3, 3.0  # shared slopes explain about this share of the noise's variance, within a factor e³
+FLAT = math.log(1e6), 1e-2  # a prior that leaves slopes as good as unpenalised
+
+
+@dataclass(eq=False)
+class Candidates:
+    """`curved` lists the features that may act through a curve, and `seasons` each ordered input's periods."""
+
+    layout: Layout
+    design: Design
+    curved: Sequence[int] = ()
+    seasons: dict[int, list[float]] = field(default_factory=dict)
+    _bases: dict[object, Curve] = field(default_factory=dict)
+
+    def basic(self, *, flat: bool = False) -> list[Additive]:
+        """Shared slopes, and an offset per level of each task mode and of each category that has no indicators."""
+        wide = [
+            k for k in self.varied if k < self.design.n_modes or self._names[k] in self.layout.encoder.grouped
+        ]
+        return [*self.shared_slopes(flat=flat), *(self.term((k,), None, "offsets", USUAL) for k in wide)]
+
+    def shared_slopes(self, *, flat: bool = False) -> list[Additive]:
+        n_features = self.design.x.shape[1]
+        if not n_features:
+            return []
+        prior = FLAT if flat else (math.log(SLOPES_PRIOR[0] / n_features), SLOPES_PRIOR[1])
+        return [Additive("shared slopes", (), Linear(tuple(range(n_features))), prior=prior)]
+
+    def along_orders(self) -> list[Additive]:
+        """What all tasks share along the ordered modes. It competes with the offsets, so no score test can see it."""
+        return [term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)]
+
+    def further(self, active: Sequence[Additive], strengths: Floats) -> Iterator[Additive]:
+        """Those worth a score test, given the terms so far and each feature's strength."""
+        modes = [k for k in self.varied if k < self.design.n_modes]
+        leading = self._leading(strengths)
+        for size in (2, 3):
+            for per in combinations(modes, size):
+                if not any(pair in self.layout.parents for pair in combinations((*per, *per), 2)):
+                    yield self.term(per, None, "offsets", USUAL if size == 2 else PLAUSIBLE)
+        for k in modes:
+            for indicators in (False, True):
+                own = [j for j in self.varying((k,)) if self.layout.encoder.indicators[j] == indicators]
+                if own:
+                    what = "slopes on indicators" if indicators else "slopes"
+                    yield self.term((k,), Linear(tuple(own)), what, USUAL)
+        for j in sorted(self.curved, key=lambda j: -strengths[j])[:MOST_CURVED]:
+            yield from self.curves((), j, PLAUSIBLE)
+        pairs = [term.per for term in active if term.basis is None and len(term.per) == 2]
+        for per in [*((k,) for k in self.varied), *pairs]:
+            yield from self._per_level(per, leading)
+
+    def interactions(self, strengths: Floats, residuals: Floats, weights: Floats) -> Iterator[Additive]:
+        """Products, and smooth surfaces, of the two inputs that the residuals point to most."""
+        two_valued = [
+            j for j in self.layout.encoder.two_valued if self.curved and np.ptp(self.design.x[:, j])
+        ]
+        inputs = [
+            *self._leading(strengths, [*self.curved, *two_valued]),
+            *(self.seasons if self.curved else ()),
+        ]
+        if len(inputs) < 2:
+            return
+        for kind, width, what in (("trend", 1, "product"), ("walk", 4, "surface")):
+            curves = [self._curve(index, kind, width) for index in inputs]
+            gains = np.triu(pair_gains([self.design.columns(each) for each in curves], residuals, weights), 1)
+            for a, b in zip(
+                *np.unravel_index(np.argsort(-gains, axis=None)[:PAIRS], gains.shape), strict=True
+            ):
+                if gains[a, b] > RARE:
+                    names = sorted(self.layout.input_names[inputs[each]] for each in (a, b))
+                    yield self.term(
+                        (), Product(curves[a], curves[b]), f"{what} of {' and '.join(names)}", RARE
+                    )
+
+    def curves(self, per: tuple[int, ...], index: int, hurdle: float) -> Iterator[Additive]:
+        ordered, name = index in self.seasons, self.layout.input_names[index]
+        room = math.ceil(len(self.design) / len(self.design.groups(per)[1]))
+        n_places = self._n_places[index]
+        for kind, least in (("trend", 2), ("spline", 3), ("walk", 4)):
+            if n_places >= least and (ordered or kind != "trend"):
+                width = WIDEST_WALK if ordered and kind == "walk" and not per else WIDTHS[kind]
+                extra = 0.0 if ordered or kind != "walk" else PLAUSIBLE
+                yield self.term(
+                    per, self._curve(index, kind, min(width, 2 * room)), f"{kind} in {name}", hurdle + extra
+                )
+        for period in self.seasons.get(index, ()):
+            curve = self._curve(index, "season", min(WIDTHS["season"], room) if per else WIDEST_WALK, period)
+            yield self.term(per, curve, f"season of {period:.4g} in {name}", hurdle)
+
+    def term(self, per: tuple[int, ...], basis: Basis | None, what: str, hurdle: float | None) -> Additive:
+        """With a `hurdle` of None the term is not a candidate, but given."""
+        owner = " × ".join(str(self._names[k]) for k in per) or "shared"
+        small = FEW_ROWS / len(self.design) if basis is not None or len(per) > 1 else 0.0
+        return Additive(f"{owner} {what}", per, basis, 0.0 if hurdle is None else hurdle + small)
+
+    def varying(self, per: tuple[int, ...]) -> list[int]:
+        """The features that are not constant within the levels of `per`."""
+        x, levels = self.design.x, self.design.groups(per)[0]
+        sizes = np.bincount(levels)
+        between = np.array([(np.bincount(levels, column) ** 2 / sizes).sum() for column in x.T]) / len(x)
+        within, total = (x**2).mean(axis=0) - between, x.var(axis=0)
+        return np.flatnonzero((within > CONSTANT_WITHIN * total) & (total > 0)).tolist()
+
+    @cached_property
+    def varied(self) -> list[int]:
+        """The groupings that the data can tell from the intercept, and from the noise."""
+        counts = [len(self.design.groups((k,))[1]) for k in range(len(self.design.sizes))]
+        return [k for k, count in enumerate(counts) if 1 < count < len(self.design)]
+
+    def _per_level(self, per: tuple[int, ...], leading: list[int]) -> Iterator[Additive]:
+        n_features, is_task = self.design.x.shape[1], per[0] < self.design.n_modes
+        if self.curved or is_task:
+            varying = self.varying(per) if leading else []
+            for j in (j for j in leading if j in varying):
+                if not is_task or sum(not self.layout.encoder.indicators[k] for k in varying) > 1:
+                    yield self.term(per, Linear((j,)), f"slope on {self.layout.input_names[j]}", RARE)
+                if j in self.curved:
+                    yield from self.curves(per, j, RARE)
+        for index in self.seasons:
+            order, n_levels = self.layout.orders[index - n_features], len(self.design.groups(per)[1])
+            long = self._n_places[index] > SHORT_ORDER and order.kind == "number"
+            sparse = long and len(self.design) < FILLED * n_levels * self._n_places[index]
+            nested = any(k == order.mode or (k, order.mode) in self.layout.parents for k in per)
+            if not (sparse or nested):
+                yield from self.curves(per, index, PLAUSIBLE)
+
+    def _leading(self, strengths: Floats, among: Sequence[int] | None = None) -> list[int]:
+        numbers = [j for j, flag in enumerate(self.layout.encoder.indicators) if not flag]
+        return sorted(numbers if among is None else among, key=lambda j: -strengths[j])[:LEADING_FEATURES]
+
+    def _curve(self, index: int, kind: str, width: int, period: float = 0.0) -> Curve:
+        key = index, kind, min(width, self._n_places[index]), period
+        if key not in self._bases:
+            self._bases[key] = Curve.of(self.design, index, kind, key[2], period)
+        return self._bases[key]
+
+    @cached_property
+    def _names(self) -> list[object]:
+        return list(self.layout.groupings)
+
+    @cached_property
+    def _n_places(self) -> dict[int, int]:
+        indices = {*self.curved, *self.seasons, *self.layout.encoder.two_valued}
+        return {index: len(np.unique(self.design.input(index))) for index in indices}

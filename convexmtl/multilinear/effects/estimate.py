@@ -1,0 +1,177 @@
+"""The variances of given terms, by REML. Other losses take penalised quasi-likelihood (PQL):
+
+repeat:  response, weights ← the working rows at z;   variances, z ← REML on those
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast import MixedFit, MixedModel
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.effects.additive import Additive, FittedTerm
+from convexmtl.multilinear.effects.family import Family
+from convexmtl.multilinear.effects.predictor import Predictor
+
+TOLERANCE = 1e-2  # nats of evidence: a variance is then within a seventh of its standard error
+SETTLED = 0.02  # PQL ends when z moves by this share of the noise
+MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
+MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
+MOST_LOG_ODDS = 5.0  # the deviation of a term, however separable the classes look
+DISPERSIONS = (
+    0.0,
+    *np.geomspace(0.03, 300, 17),
+)  # times the mean count: from Poisson's variance to the gamma's
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The mixed model of `terms`, fitted to the working `response` and `weights` of encoded rows."""
+
+    rows: Rows
+    family: Family
+    terms: tuple[Additive, ...]
+    model: MixedModel
+    fit: MixedFit
+    response: Floats
+    weights: Floats
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        family: Family,
+        terms: Sequence[Additive],
+        start: Self | None = None,
+        passes: int = MOST_PASSES,
+    ) -> Self:
+        """`start` gives the first variances, and the first z if it was fitted to as many rows."""
+        model = MixedModel([term.block(rows.design) for term in terms], len(rows))
+        known = (
+            {} if start is None else dict(zip((t.name for t in start.terms), start.variances, strict=True))
+        )
+        variances, noise = (
+            np.array([known.get(term.name, 0.0) for term in terms]),
+            start.noise if start else 0.0,
+        )
+        z = start.fitted if start and len(start.rows) == len(rows) else None
+        for _ in range(1 if family.gaussian else passes):
+            if family.poisson:
+                family = replace(family, dispersion=dispersion(rows, z))
+            response, weights = family.working(rows, z, noise)
+            fit = _reml(model, rows, family, terms, response, weights, variances, noise)
+            step = fit.fitted - (0.0 if z is None else z)
+            settled = z is not None and weights @ step**2 <= SETTLED**2 * fit.noise * rows.counts.sum()
+            z = fit.fitted if z is None or family.loss.robust else z + step.clip(-MOST_STEP, MOST_STEP)
+            variances, noise = fit.variances, fit.noise
+            if settled:
+                break
+        return cls(rows, family, tuple(terms), model, fit, response, weights)
+
+    @classmethod
+    def given(cls, rows: Rows, family: Family, terms: Sequence[Additive], ridges: Floats) -> Self:
+        """At the variances that these ridges on the mean loss imply."""
+        model = MixedModel([term.block(rows.design) for term in terms], len(rows))
+        response, weights = family.working(rows, None)
+        spread = np.average((response - np.average(response, weights=weights)) ** 2, weights=weights)
+        noise = 1.0 if family.loss.binary else float(spread * weights.sum() / rows.counts.sum()) or 1.0
+        fit = model.solve(response, noise / (ridges * rows.weights.sum()), noise, weights)
+        return cls(rows, family, tuple(terms), model, fit, response, weights)
+
+    @property
+    def variances(self) -> Floats:
+        return self.fit.variances
+
+    @property
+    def noise(self) -> float:
+        return self.fit.noise
+
+    @property
+    def fitted(self) -> Floats:
+        return self.fit.fitted
+
+    @property
+    def freedom(self) -> float:
+        """The effective number of coefficients."""
+        return 1 + float(self.fit.freedom.sum())
+
+    @property
+    def active(self) -> list[Additive]:
+        return [term for term, variance in zip(self.terms, self.variances, strict=True) if variance > 0]
+
+    @cached_property
+    def left_out(self) -> Floats:
+        """Each row's z, had the row been left out."""
+        return self.response - (self.response - self.fitted) / (1 - self.fit.leverages)
+
+    def refit(self, response: Floats, weights: Floats) -> Self:
+        """With the variances estimated again. A row of weight 0 is held out."""
+        fit = _reml(
+            self.model, self.rows, self.family, self.terms, response, weights, self.variances, self.noise
+        )
+        return replace(self, fit=fit, response=response, weights=weights)
+
+    def solve(self, response: Floats, weights: Floats) -> Self:
+        """At the same variances."""
+        fit = self.model.solve(response, self.variances, self.noise, weights)
+        return replace(self, fit=fit, response=response, weights=weights)
+
+    def predictor(self, *, covariance: bool = True) -> Predictor:
+        terms = tuple(
+            FittedTerm(term, self.rows.design.groups(term.per)[1], coefficients, float(variance))
+            for term, coefficients, variance in zip(
+                self.terms, self.fit.coefficients, self.variances, strict=True
+            )
+        )
+        return Predictor(
+            float(self.fit.unpenalised[0]), terms, None, self.fit.covariance if covariance else None
+        )
+
+
+def _reml(
+    model: MixedModel,
+    rows: Rows,
+    family: Family,
+    terms: Sequence[Additive],
+    response: Floats,
+    weights: Floats,
+    variances: Floats,
+    noise: float,
+) -> MixedFit:
+    centres, deviations = np.reshape([term.prior or (0.0, np.inf) for term in terms], (-1, 2)).T
+    fit = model.reml(
+        response,
+        weights,
+        noise=1.0 if family.loss.binary else None,
+        n_observations=rows.counts.sum() if rows.counts.max() > 1 else None,
+        start=variances / noise if noise else None,
+        prior=(
+            centres - (0.0 if family.loss.binary else np.log(weights.sum() / rows.counts.sum())),
+            deviations,
+        ),
+        cost=np.array([term.hurdle for term in terms]),
+        tol=TOLERANCE,
+    )
+    most = np.array([MOST_LOG_ODDS**2 if term.prior is None else np.inf for term in terms])
+    if family.loss.binary and (fit.variances > most).any():
+        return model.solve(response, np.minimum(fit.variances, most), 1.0, weights)
+    return fit
+
+
+def dispersion(rows: Rows, z: Floats | None) -> float:
+    """The α for which residuals have the most even size, in units of √(μ + α μ²); by Laplace's likelihood."""
+    typical = float(rows.y.mean()) or 1.0
+    if z is None:
+        return 1 / typical
+    mean = np.exp(z + rows.design.offset).clip(1e-6 * typical)
+    sizes = np.abs(rows.y - mean) * np.sqrt(rows.weights)
+
+    def misfit(alpha: float) -> float:
+        deviations = np.sqrt(mean + alpha / typical * mean**2)
+        return float(np.log(np.mean(sizes / deviations) + 1e-300) + np.log(deviations).mean())
+
+    return float(min(DISPERSIONS, key=misfit) / typical)

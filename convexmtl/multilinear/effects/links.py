@@ -1,0 +1,144 @@
+"""Choosing between the identity and the log link, by held-out error in the target's own units."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.core.losses import Poisson
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.data.units import Units
+from convexmtl.multilinear.effects.estimate import dispersion
+from convexmtl.multilinear.effects.family import Family
+from convexmtl.multilinear.effects.forecasting import backtests
+from convexmtl.multilinear.effects.selection import Selection
+from convexmtl.multilinear.effects.wishes import Wishes
+from convexmtl.multilinear.settings import Settings
+
+FEWEST_ROWS = 40  # below this, held-out errors cannot tell the links apart
+LEAST_VARIATION = 0.05  # deviation over mean, below which the logarithm is a straight line
+COUNT_LIKE = 2.0  # dispersion × median: below it the variance grows more like the mean than like its square
+EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, for a bend in the fit
+DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
+
+
+def families(settings: Settings, layout: Layout, rows: Rows, least: float) -> list[Family]:
+    """Those that the settings and the data allow, the identity first. `least` is the table's least target."""
+    loss, plain = settings.loss, Units.given()
+    if loss.binary:
+        return [Family("logit", loss, plain)]
+    found = []
+    if settings.link != "log":
+        floor = 0.0 if settings.link == "auto" and least >= 0 else -math.inf
+        columns = rows.design.tasks[:, -1] if layout.n_targets > 1 else None
+        units = Units.of(rows.y, rows.weights, columns, layout.n_targets, robust=loss.robust)
+        found.append(Family("identity", loss, units if settings.standardize else plain, floor=floor))
+        varied = rows.y.std() > LEAST_VARIATION * rows.y.mean() and len(found[0].units.scale) == 1
+        if settings.link == "identity" or least < 0 or loss.robust or len(rows) < FEWEST_ROWS or not varied:
+            return found
+    if least < 0 or (loss.robust and least == 0):
+        raise ValueError(
+            f"a log link needs targets {'above 0' if loss.robust else 'of 0 or more'}, but one is {least:g}"
+        )
+    if least == 0 or isinstance(loss, Poisson):
+        return [*found, Family("log", Poisson(), plain)]
+    units = Units.of(np.log(rows.y) - rows.design.offset, rows.weights, robust=loss.robust)
+    return [*found, Family("log", loss, units if settings.standardize else plain)]
+
+
+def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, least: float) -> Selection:
+    """The finished selection on the better link. `rows` are in the data's units."""
+
+    def begin(family: Family) -> _Trial:
+        trial = _Trial(Selection.begin(layout, rows, family, wishes), rows)
+        if family.link == "log" and family.gaussian and trial.count_like:
+            return begin(Family("log", Poisson(), Units.given()))
+        return trial
+
+    first, *others = families(settings, layout, rows, least)
+    plain = begin(first)
+    if not others or not plain.multiplicative:
+        return plain.selection.finish()
+    log = begin(others[0])
+    if log.evenness > plain.evenness + DECISIVE and log.errors.mean() < plain.errors.mean():
+        return log.selection.finish()
+    plain, log = (_Trial(each.selection.finish(), rows) for each in (plain, log))
+    return (log if log.beats(plain) else plain).selection
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    selection: Selection
+    rows: Rows
+
+    @cached_property
+    def means(self) -> Floats:
+        """Each row's prediction, had it been left out."""
+        return self._restored(self.selection.effects.left_out, slice(None))
+
+    @cached_property
+    def errors(self) -> Floats:
+        return self.rows.weights * (self.rows.y - self.means) ** 2
+
+    @property
+    def count_like(self) -> bool:
+        z = np.log(self.means) - self.rows.design.offset
+        return dispersion(self.rows, z) * float(np.median(self.rows.y)) < COUNT_LIKE
+
+    @cached_property
+    def evenness(self) -> float:
+        family = self.selection.effects.family
+        if family.link == "identity":
+            return self._laplace(np.ones(len(self.rows)))
+        return self._laplace(
+            self.means / np.sqrt(family.precision(self.means)) if family.poisson else self.means
+        )
+
+    @property
+    def multiplicative(self) -> bool:
+        """Whether the noise grows with the mean, or the residuals bend upwards, as in Tukey's test for additivity."""
+        y, means = self.rows.y, self.means
+        growing = self._laplace(np.sqrt(means.clip(y.mean() / 10))) - self.evenness
+        squares = (means - means.mean()) ** 2
+        scores = self.rows.weights * (y - means) * (squares - np.polyval(_line(means, squares), means))
+        return bool(growing * len(y) > EVIDENT or scores.sum() > EVIDENT * np.linalg.norm(scores))
+
+    def beats(self, other: _Trial) -> bool:
+        """On new rows and on later periods. Within a standard error, the link whose noise fits better wins."""
+        ours, theirs = self._by_kind(), other._by_kind()
+        pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
+        excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
+        error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
+        return bool(excess < (error if self.evenness > other.evenness else -error))
+
+    def _by_kind(self) -> dict[str, Floats]:
+        found = {"rows": self.errors}
+        for test in backtests(self.selection.layout, self.selection.effects):
+            misses = self.rows.y[test.rows] - self._restored(test.z, test.rows)
+            found[self.selection.layout.input_names[test.input]] = self.rows.weights[test.rows] * misses**2
+        return found
+
+    def _restored(self, z: Floats, rows: slice | np.ndarray) -> Floats:
+        effects = self.selection.effects
+        family, design = with_smearing(effects.family, self.rows, effects.left_out), self.rows.design
+        z = z.clip(effects.fitted.min() - 1, effects.fitted.max() + 1) if family.link == "log" else z
+        return family.inverse(family.averaged(family.linked(z, replace(design, known={}).take(rows)), 0.0))
+
+    def _laplace(self, deviations: Floats) -> float:
+        """The mean log likelihood of noise in proportion to `deviations`, up to a constant."""
+        return -float(np.log(np.mean(np.sqrt(self.errors) / deviations) + 1e-300) + np.log(deviations).mean())
+
+
+def with_smearing(family: Family, rows: Rows, held_out: Floats) -> Family:
+    """A fit to log y gives medians. Scale them so that held-out predictions add up to the targets, after Duan."""
+    if family.link != "log" or not family.gaussian:
+        return family
+    medians = np.exp(family.linked(held_out, rows.design))
+    return replace(family, shift=math.log((rows.weights @ rows.y) / (rows.weights @ medians)))
+
+
+def _line(x: Floats, y: Floats) -> Floats:
+    return np.linalg.lstsq(np.vander(x, 2), y)[0]

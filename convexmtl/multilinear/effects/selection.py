@@ -1,0 +1,172 @@
+"""Forward selection of the mixed model's terms, on one link.
+
+1. Fit the shared slopes and the offsets. Settle which features enter by their logarithm, and which modes are ordered.
+2. Score the other candidates on the residuals, add the promising ones, and let REML drop those that do not pay.
+3. Repeat 2 until none is left.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from convexmtl import progress
+from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.data.scales import Logarithm, Scales
+from convexmtl.multilinear.effects import ordering
+from convexmtl.multilinear.effects.additive import Additive
+from convexmtl.multilinear.effects.bases import Linear
+from convexmtl.multilinear.effects.candidates import MOST_COEFFICIENTS, Candidates
+from convexmtl.multilinear.effects.estimate import Effects
+from convexmtl.multilinear.effects.family import Family
+from convexmtl.multilinear.effects.screening import gains
+from convexmtl.multilinear.effects.wishes import Wishes
+
+ROUNDS = 4
+PER_ROUND = 12  # candidates; more would mostly be stand-ins for the same pattern
+PASSES_PER_ROUND = 2  # of PQL, while the terms still change
+PROMISING = 0.3  # nats. The score test runs low where other terms have taken up part of the pattern
+PLAINLY_LINEAR = 4.0  # the t statistic from which a slope with no curve is followed without limit
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    layout: Layout
+    effects: Effects
+    wishes: Wishes
+
+    @classmethod
+    def begin(cls, layout: Layout, rows: Rows, family: Family, wishes: Wishes) -> Self:
+        """Step 1, on rows in the data's units."""
+        rows, n_features = family.encode(rows), rows.design.x.shape[1]
+        x, zeros = rows.design.x, -layout.encoder.centres / layout.encoder.scales
+        tried = [each for j in wishes.curved(layout, x) if (each := Logarithm.of(j, x[:, j], zeros[j]))]
+        if wishes.terms is not None:
+            return cls(
+                layout, Effects.of(rows, family, wishes.named(Candidates(layout, rows.design))), wishes
+            )
+        both = np.column_stack([x, *(each(x[:, each.column]) for each in tried)])
+        wide = replace(rows, design=rows.design.changed(x=both)) if tried else rows
+        effects = Effects.of(
+            wide, family, Candidates(layout, wide.design).basic(), passes=PASSES_PER_ROUND + 1
+        )
+        if not tried:
+            return cls(layout, effects, wishes)
+        evidence = _t_statistics(effects) ** 2 / 2 + _gains_per_level(effects, tried, n_features)
+        kept = (each for k, each in enumerate(tried) if evidence[n_features + k] + 1 > evidence[each.column])
+        layout = replace(layout, scales=Scales(tuple(kept)))
+        rows = replace(rows, design=rows.design.changed(x=layout.scales(x.copy())))
+        terms = Candidates(layout, rows.design).basic()
+        return cls(layout, Effects.of(rows, effects.family, terms, effects, passes=1), wishes)
+
+    def finish(self) -> Self:
+        """Steps 2 and 3."""
+        layout, effects, seasons = self._ordered()
+        rows, curved = effects.rows, self.wishes.curved(layout, effects.rows.design.x)
+        candidates = Candidates(layout, rows.design, curved, seasons)
+        kept, fresh = list(effects.terms), candidates.along_orders()
+        if self.wishes.terms is not None:
+            fresh += [term for j in curved for term in candidates.curves((), j, 0.0)]
+        tried = {term.name for term in (*kept, *fresh)}
+        for _ in range(ROUNDS):
+            progress.report("choosing the effects")
+            if self.wishes.terms is None:
+                fresh += _promising(candidates, effects, tried)
+            if not fresh:
+                break
+            tried |= {term.name for term in fresh}
+            effects = Effects.of(rows, effects.family, [*kept, *fresh], effects, PASSES_PER_ROUND)
+            before, fresh = len(kept), []
+            kept = [
+                *kept[: len(self.effects.terms)],
+                *(t for t in effects.active if t not in self.effects.terms),
+            ]
+            if not any(term in kept for term in effects.terms[before:]):
+                break
+        if len(kept) < len(effects.terms) or not effects.family.gaussian:
+            effects = Effects.of(rows, effects.family, kept, effects)
+        return replace(self, layout=_limited(layout, effects, curved), effects=effects)
+
+    def _ordered(self) -> tuple[Layout, Effects, dict[int, list[float]]]:
+        """Without the modes whose numbers are only ids; and the periods for each of the others."""
+        layout, effects, design = self.layout, self.effects, self.effects.rows.design
+        residuals, weights = effects.response - effects.fitted, effects.weights
+        fitted = effects.predictor(covariance=False).terms
+        kept, seasons = [], {}
+        for k, order in enumerate(layout.orders):
+            places, ranks = np.unique(design.places[:, k], return_inverse=True)
+            own = residuals + sum(each(design) for each in fitted if each.term.per == (order.mode,))
+            others = [mode for mode in range(design.n_modes) if mode != order.mode]
+            profiles = [((), own), *(((mode,), residuals) for mode in others)]
+            if len(places) > 2 and (
+                self.wishes.ordered != "auto"
+                or ordering.is_time(order)
+                or any(
+                    ordering.neighbours_agree(ranks, design.groups(per)[0], values, weights)
+                    for per, values in profiles
+                )
+            ):
+                means = np.bincount(ranks, weights * own) / np.bincount(ranks, weights)
+                seasons[design.x.shape[1] + len(kept)] = ordering.periods(order, places, means)
+                kept.append(k)
+        rows = replace(effects.rows, design=replace(design, places=design.places[:, kept]))
+        layout = replace(layout, orders=tuple(layout.orders[k] for k in kept))
+        return layout, replace(effects, rows=rows), seasons
+
+
+def _promising(candidates: Candidates, effects: Effects, tried: set[str]) -> list[Additive]:
+    design, weights = effects.rows.design, effects.weights
+    residuals = effects.response - effects.fitted
+    strengths = _strengths(effects)
+    offered = [
+        *candidates.further(effects.active, strengths),
+        *candidates.interactions(strengths, residuals, weights),
+    ]
+    offered = [term for term in offered if term.name not in tried]
+    margins = gains(offered, design, residuals, weights) - [
+        max(term.hurdle / 2, PROMISING) for term in offered
+    ]
+    best = [offered[k] for k in np.argsort(-margins)[:PER_ROUND] if margins[k] > 0]
+    return [
+        term for term in best if (block := term.block(design)).n_levels * block.width <= MOST_COEFFICIENTS
+    ]
+
+
+def _strengths(effects: Effects) -> Floats:
+    """The variance that each feature accounts for, roughly."""
+    strengths = np.zeros(effects.rows.design.x.shape[1] + effects.rows.design.places.shape[1])
+    for term, coefficients in zip(effects.terms, effects.fit.coefficients, strict=True):
+        squares = np.mean(coefficients**2, axis=0)
+        strengths[list(term.reads)] += squares if isinstance(term.basis, Linear) else squares.mean()
+    return strengths
+
+
+def _t_statistics(effects: Effects) -> Floats:
+    """Of the shared slopes, which are the first term."""
+    return np.asarray(
+        effects.fit.coefficients[0][0] / np.sqrt(effects.fit.covariance.of([0]).diagonal()[1:] + 1e-300)
+    )
+
+
+def _gains_per_level(effects: Effects, tried: list[Logarithm], n_features: int) -> Floats:
+    """What a slope per level would gain on each skewed feature, and on each logarithm."""
+    design, found = effects.rows.design, np.zeros(n_features + len(tried))
+    columns = [*(each.column for each in tried), *range(n_features, len(found))]
+    for mode in range(design.n_modes):
+        terms = [Additive("", (mode,), Linear((j,))) for j in columns]
+        found[columns] += gains(terms, design, effects.response - effects.fitted, effects.weights)
+    return found
+
+
+def _limited(layout: Layout, effects: Effects, curved: list[int]) -> Layout:
+    """A slope that the data hardly show must not be multiplied by a far value."""
+    if not curved:
+        return layout
+    free = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
+    for term in effects.active:
+        if not isinstance(term.basis, Linear):
+            free[[j for j in term.reads if j < len(free)]] = False
+    free[np.setdiff1d(np.arange(len(free)), curved)] = True
+    return replace(layout, scales=layout.scales.limited(effects.rows.design.x, free))

@@ -1,1 +1,0 @@
-"""`effects="auto"`: which blocks of effects a table supports, and their ridges by marginal likelihood."""

@@ -1,0 +1,1 @@
+"""Choosing the norm and alpha by cross-validation."""
