@@ -24,6 +24,7 @@ CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels 
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
 MOST_CURVED = 100  # features that are tested for a shared curve
 MOST_COEFFICIENTS = 20_000_000  # of a term
+ROWS_PER_PLACE = 5  # a feature with this many rows at each value is a schedule, such as days since the start
 PAIRS = 4  # interactions offered at a time
 SHORT_ORDER, FILLED = (
     128,
@@ -109,7 +110,9 @@ class Candidates:
         room = math.ceil(len(self.design) / len(self.design.groups(per)[1]))
         n_places = self._n_places[index]
         for kind, least in (("trend", 2), ("spline", 3), ("walk", 4)):
-            if n_places >= least and (ordered or kind != "trend"):
+            # A walk follows each value on its own, so a feature needs several rows at each.
+            repeats = len(self.design) >= ROWS_PER_PLACE * n_places or not per
+            if n_places >= least and (ordered or kind == "spline" or (kind == "walk" and repeats)):
                 width = WIDEST_WALK if ordered and kind == "walk" and not per else WIDTHS[kind]
                 extra = 0.0 if ordered or kind != "walk" else PLAUSIBLE
                 yield self.term(
@@ -141,7 +144,7 @@ class Candidates:
 
     def _per_level(self, per: tuple[int, ...], leading: list[int]) -> Iterator[Additive]:
         n_features, is_task = self.design.x.shape[1], per[0] < self.design.n_modes
-        if self.curved or is_task:
+        if len(per) == 1 and (self.curved or is_task):  # slopes per task are the tensor's, which can impute them
             varying = self.varying(per) if leading else []
             for j in (j for j in leading if j in varying):
                 if not is_task or sum(not self.layout.encoder.indicators[k] for k in varying) > 1:

@@ -9,6 +9,7 @@ from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.bases import Curve
+from convexmtl.multilinear.effects.candidates import ROWS_PER_PLACE
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.predictor import Persistence, Predictor
 
@@ -16,7 +17,6 @@ HELD_OUT = 0.2  # of the distinct places
 FEWEST_PLACES = 5
 DAMPINGS = (1.0, 0.75, 0.5, 0.25, 0.0)  # as in Gardner and McKenzie's damped trend
 USUAL_DAMPING = 0.75  # where the last periods cannot tell
-ROWS_PER_PLACE = 5  # a feature with this many rows at each value is a schedule, such as days since the start
 
 
 @dataclass(frozen=True, eq=False)
