@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from convexmtl.core.arrays import Floats, Ints, flat_index
+from convexmtl.fast import cores
+from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.intervals import Calibration
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
@@ -18,85 +21,102 @@ from convexmtl.multilinear.error_bars import ErrorBars, Use, noise_at, residuals
 from convexmtl.multilinear.tuning.folds import Validation, scrambled
 
 ENOUGH_ROWS = 4_000  # place a 90 % interval's coverage within half a point
-MOST_LEVERAGE = 0.99
+MOST_LEVERAGE = 1 - 1e-9
 LEAST_EXTRA = 0.02  # of the noise: an imputed task is never as sure as an observed one
+PERIODS = 4  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
 
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
+    """`held_out` has z on some rows of the pilot."""
+
     family: Family
     predictor: Predictor
     error_bars: ErrorBars
     held_out: tuple[Ints, Floats]
 
 
+@cores()
 def calibrate(
     layout: Layout,
     raw: Rows,
     family: Family,
     predictor: Predictor,
-    noise: float,
+    mixed: Effects,
     tasks: Ints,
     validation: Validation | None,
     tests: Sequence[Backtest],
 ) -> Calibrated:
-    """`raw` are the pilot's rows, in the data's units. `validation` is None where leaving one out will do."""
-    every = family.encode(raw)
-    sample = np.sort(np.argsort(scrambled(np.arange(len(raw))))[:ENOUGH_ROWS])
-    own = validation is not None and validation.on_pilot
-    if validation is not None and own:
-        sample = validation.rows[np.argsort(scrambled(validation.rows))[: 2 * ENOUGH_ROWS]]
-    rows, z, variance = _left_out(every.take(sample), family, predictor, noise)
-    whole = np.zeros(len(rows), bool)
-    if validation is not None and own:
-        z, whole = validation.at(sample)
-    family = with_smearing(family, raw.take(sample[~whole]), z[~whole]) if (~whole).any() else family
+    """`raw` are the pilot's rows, in the data's units. `validation` is None where leaving one out will do.
 
-    def spread(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0) -> Use:
+    `mixed` is the mixed model whose covariance the predictor has.
+    """
+    every, noise = family.encode(raw), mixed.noise
+    folded = validation if validation is not None and validation.on_pilot else None
+    among = np.arange(len(raw)) if folded is None else folded.rows
+    sample = among[np.argsort(scrambled(among))[:ENOUGH_ROWS]]
+    rows = every.take(sample)
+    z, variance = _left_out(rows, family, predictor, mixed, sample if len(mixed.rows) == len(raw) else None)
+    z, whole = (z, np.zeros(len(rows), bool)) if folded is None else folded.at(sample)
+    family = with_smearing(family, raw.take(sample), z)
+
+    def use(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0) -> Use:
         deviations = np.sqrt(noise_at(family, rows.design, z, noise) / rows.weights + variance + extra)
         return Use(Calibration.of(residuals(family, rows, z) / deviations), extra)
 
-    bars = ErrorBars(noise, spread(rows.take(~whole), z[~whole], variance[~whole]))
-    if validation is not None and not own:
-        extra = max(
-            validation.squared_error(whole=False) - np.average((rows.y - z) ** 2, weights=rows.weights), 0
-        )
-        bars = replace(bars, rows=replace(bars.rows, extra=0.0 if family.poisson else float(extra)))
+    usual = use(rows.take(~whole), z[~whole], variance[~whole])
+    if validation is not None and folded is None:  # on pseudo-rows, only the mean square is that of real ones
+        response, weights = family.working(rows, z, noise)
+        missed = validation.squared_error(whole=False) - np.average((response - z) ** 2, weights=weights)
+        usual = _widened(usual, float(missed))
+    imputed, observed = None, None
     if validation is not None and validation.whole.any():
-        gap = (
-            validation.squared_error(whole=True) - validation.squared_error(whole=False)
-        ) / bars.rows.calibration.scale**2
-        imputed = replace(bars.rows, extra=bars.rows.extra + max(gap, LEAST_EXTRA * noise))
-        if whole.any() and (found := spread(rows.take(whole), z[whole], variance[whole], imputed.extra)):
-            imputed = max(found, imputed, key=lambda each: each.calibration.scale) if gap < noise else found
-        bars = replace(bars, tasks=imputed, observed=np.sort(flat_index(tasks, layout.task_shape)))
+        gap = validation.squared_error(whole=True) - validation.squared_error(whole=False)
+        imputed, observed = _widened(usual, max(gap, LEAST_EXTRA * noise)), flat_index(tasks, layout.task_shape)
+        own = use(rows.take(whole), z[whole], variance[whole], imputed.extra)
+        if whole.any() and (gap > noise or own.calibration.scale > imputed.calibration.scale):
+            imputed = own
 
+    later = {}
     for test in tests:
-        places = every.design.input(test.input)
-        bars.later[test.input] = (
-            float(places.min()),
-            float(places.max()),
-            spread(every.take(test.rows), test.z, test.variance),
-        )
+        places, found = every.design.input(test.input), use(every.take(test.rows), test.z, test.variance)
+        later[test.input] = float(places.min()), float(places.max()), _cautious(found, usual)
         predictor = damped(predictor, test.input, test.damping)
-    rows = rows.take(slice(ENOUGH_ROWS))
+
     lost = float(np.mean(predictor.low_rank(rows.design) ** 2)) if predictor.tensor else 0.0
-    for mode in range(len(layout.levels)):
-        bars.labels[mode] = replace(bars.rows, extra=bars.rows.extra + lost / bars.rows.calibration.scale**2)
-    found = list(absences(layout, rows, family, predictor, tasks, noise))
-    for absence in found:
-        if len(absence.per) == 1:
-            bars.labels[absence.per[0]] = spread(rows, absence.z, absence.variance, lost)
-    newcomers = tuple(absence.newcomer for absence in found if absence.newcomer)
-    carried = tuple(persistences(layout, rows.design, predictor))
-    return Calibrated(
-        family, replace(predictor, newcomers=newcomers, persistences=carried), bars, (sample, z)
+    found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
+    labels = dict.fromkeys(range(len(layout.levels)), _widened(usual, lost))
+    labels |= {each.per[0]: use(rows, each.z, each.variance, lost) for each in found_absent if len(each.per) == 1}
+    predictor = replace(
+        predictor,
+        newcomers=tuple(each.newcomer for each in found_absent if each.newcomer),
+        persistences=tuple(persistences(layout, rows.design, predictor)),
     )
+    return Calibrated(family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z))
 
 
-def _left_out(rows: Rows, family: Family, predictor: Predictor, noise: float) -> tuple[Rows, Floats, Floats]:
-    """z and its variance, had each row been left out: from the leverage h = weight × variance / noise."""
+def _left_out(rows: Rows, family: Family, predictor: Predictor, mixed: Effects, at: Ints | None) -> tuple[Floats, Floats]:
+    """z and its variance, had each row been left out: from the leverage h = weight × variance / noise.
+
+    The rows are `at` these of the mixed model, unless that was fitted to pseudo-rows.
+    """
     z, variance = predictor(rows.design), predictor.variance(rows.design)
-    response, weights = family.working(rows, z, noise)
-    leverages = (weights * variance / noise).clip(max=MOST_LEVERAGE)
-    return rows, z - leverages / (1 - leverages) * (response - z), variance / (1 - leverages)
+    response, weights = family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
+    doubt = variance - predictor.doubt(rows.design)
+    leverages = (weights * doubt / mixed.noise).clip(max=MOST_LEVERAGE if at is not None else 0.9)
+    pull = response - (z if at is None else mixed.fitted[at])
+    odds = leverages / (1 - leverages)
+    return z - odds * pull, variance + odds * doubt
+
+
+def _widened(use: Use, variance: float) -> Use:
+    return replace(use, extra=use.extra + max(variance, 0.0) / use.calibration.scale**2)
+
+
+def _cautious(backtest: Use, usual: Use) -> Use:
+    """One backtest can show that the future is wilder than the model thinks, but hardly that it is tamer.
+
+    Its bias is one draw too. So only its scale is kept, with the tails of Student's t.
+    """
+    scale, normal = max(backtest.calibration.scale, usual.calibration.scale), Calibration()
+    return Use(Calibration(scale, scale * stdtrit(PERIODS, ndtr(normal.grid))), usual.extra)

@@ -18,11 +18,13 @@ from convexmtl.multilinear.effects.predictor import tensor_of
 from convexmtl.multilinear.model import Tuned
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Settings
-from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable
+from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable, without_tensor
+from convexmtl.multilinear.tuning.gate import low_rank_modes
 from convexmtl.multilinear.tuning.folds import Folds, Split, Validation, enough_held_out
 from convexmtl.multilinear.tuning.scoring import Fold
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
+TASKS_PER_FOLD = 2  # the fewest, as half of them are held out whole
 CALIBRATION_ROWS = 500  # held out for the error bars where nothing is tuned
 
 
@@ -39,36 +41,23 @@ class ConvexFit:
 
 def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Settings) -> ConvexFit:
     rows, shape = pose.rows, layout.task_shape
-    problem, few = pose.problem(rows), _reduced(pose, rows, training)
-    whole = problem if few is rows else pose.problem(few)
     n_tasks = len(rows.design.groups(tuple(range(len(shape))))[1])
     imputing = n_tasks < math.prod(shape[k] for k in free_modes(shape, layout.parents))
-    if training.splits is None and isinstance(settings.cv, Integral):
-        # With about one row a task, holding out rows is holding out tasks.
-        apart = (
-            imputing
-            and not training.grouped
-            and rows.counts.sum() > 1.5 * n_tasks
-            and n_tasks >= 4 * int(settings.cv)
-        )
-        folds = Folds.of(
-            few,
-            int(settings.cv),
-            settings.seed,
-            whole_tasks=apart,
-            enough=enough_held_out(rows.design.x.shape[1]),
-        )
-        splits, few_splits = folds.splits(rows), folds.splits(few)
+    automatic = settings.norms == ("auto",) and settings.form is None and settings.wishes is not None
+    shown = low_rank_modes(pose.mixed, layout, settings.seed) if automatic else None
+    problem, few = pose.problem(rows), rows if shown == [] else _reduced(pose, rows, training)
+    splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0)
+    n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
+    tolerances = Tolerances.of(few, pose.loss, n_held_out, start=settings.refine)
+    if shown == []:
+        choice = without_tensor(pose, problem, settings.candidates(layout.mode_names, problem.shape)[-1])
     else:
-        splits = few_splits = training.splits or []
-    tolerances = Tolerances.of(few, pose.loss, sum(few.counts[split.scored].sum() for split in few_splits))
-    candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing)
-    choice = choose(pose, whole, few, few_splits, candidates, settings.form, tolerances, settings.n_jobs)
+        candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing, modes=shown)
+        whole = problem if few is rows else pose.problem(few)
+        choice = choose(pose, whole, few, few_splits, candidates, settings.form, tolerances, settings.n_jobs)
     solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)
-    tuned, splits = (
-        Tuned(solution, choice.candidate.given, choice.alpha, choice.results),
-        usable(splits, rows, pose.loss),
-    )
+    tuned = Tuned(solution, choice.candidate.given, choice.alpha, choice.results)
+    splits = usable(splits, rows, pose.loss)
     if tensor_of(solution) is None or not splits:
         return ConvexFit(pose, problem, tuned, splits, None)
     answers = [score.solution for score in choice.scores]
@@ -92,6 +81,17 @@ def validated(pose: Pose, splits: Sequence[Split], held_out: Sequence[np.ndarray
     z, whole = np.concatenate(held_out), np.concatenate([split.whole for split in splits])
     response, weights = mixed.family.working(mixed.rows.take(rows), z, mixed.noise)
     return Validation(rows, z, whole, response - z, weights)
+
+
+def _splits(rows: Rows, few: Rows, training: Training, settings: Settings, n_tasks: int) -> tuple[list[Split], list[Split]]:
+    """Of `rows`, and the same of their reduction `few`. `n_tasks` is 0 unless the grid has empty tasks."""
+    if training.splits is not None:
+        return training.splits, training.splits
+    n_folds, enough = int(settings.cv), enough_held_out(rows.design.x.shape[1], start=settings.refine)
+    # With about one row a task, holding out rows is holding out tasks.
+    whole = not training.grouped and TASKS_PER_FOLD * n_folds <= n_tasks < rows.counts.sum() / 1.5
+    folds = Folds.of(few, n_folds, settings.seed, whole_tasks=whole, enough=enough)
+    return folds.splits(rows), folds.splits(few)
 
 
 def _reduced(pose: Pose, rows: Rows, training: Training) -> Rows:

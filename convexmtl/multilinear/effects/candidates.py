@@ -58,12 +58,16 @@ class Candidates:
         prior = FLAT if flat else (math.log(SLOPES_PRIOR[0] / n_features), SLOPES_PRIOR[1])
         return [Additive("shared slopes", (), Linear(tuple(range(n_features))), prior=prior)]
 
-    def along_orders(self) -> list[Additive]:
-        """What all tasks share along the ordered modes. It competes with the offsets, so no score test can see it."""
-        return [term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)]
+    def shared_curves(self, strengths: Floats) -> list[Additive]:
+        """Along each order and each leading feature. The offsets have taken these up, so no score test can see them."""
+        splines = (next(self.curves((), j, PLAUSIBLE), None) for j in self._leading(strengths, self.curved))
+        return [*(term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)), *filter(None, splines)]
 
-    def further(self, active: Sequence[Additive], strengths: Floats) -> Iterator[Additive]:
-        """Those worth a score test, given the terms so far and each feature's strength."""
+    def further(self, active: Sequence[Additive], strengths: Floats, *, first: bool) -> Iterator[Additive]:
+        """Those worth a score test, given the terms so far and each feature's strength.
+
+        The `first` time there are no curves per level, which would stand in for the shared ones.
+        """
         modes = [k for k in self.varied if k < self.design.n_modes]
         leading = self._leading(strengths)
         for size in (2, 3):
@@ -79,7 +83,7 @@ class Candidates:
         for j in sorted(self.curved, key=lambda j: -strengths[j])[:MOST_CURVED]:
             yield from self.curves((), j, PLAUSIBLE)
         pairs = [term.per for term in active if term.basis is None and len(term.per) == 2]
-        for per in [*((k,) for k in self.varied), *pairs]:
+        for per in () if first else [*((k,) for k in self.varied), *pairs]:
             yield from self._per_level(per, leading)
 
     def interactions(self, strengths: Floats, residuals: Floats, weights: Floats) -> Iterator[Additive]:
@@ -109,7 +113,10 @@ class Candidates:
         ordered, name = index in self.seasons, self.layout.input_names[index]
         room = math.ceil(len(self.design) / len(self.design.groups(per)[1]))
         n_places = self._n_places[index]
-        for kind, least in (("trend", 2), ("spline", 3), ("walk", 4)):
+        periods = self.seasons.get(index, ())
+        # Within one turn of a cycle, a season is the smooth part, and comes back where a spline would run off.
+        one_turn = any(np.ptp(self.design.input(index)) < period for period in periods)
+        for kind, least in (("trend", 2), ("spline", math.inf if one_turn else 3), ("walk", 4)):
             # A walk follows each value on its own, so a feature needs several rows at each.
             repeats = len(self.design) >= ROWS_PER_PLACE * n_places or not per
             if n_places >= least and (ordered or kind == "spline" or (kind == "walk" and repeats)):
@@ -118,7 +125,8 @@ class Candidates:
                 yield self.term(
                     per, self._curve(index, kind, min(width, 2 * room)), f"{kind} in {name}", hurdle + extra
                 )
-        for period in self.seasons.get(index, ()):
+        for period in periods:
+            yield self.term(per, self._curve(index, "season", 2, period), f"wave of {period:.4g} in {name}", hurdle)
             curve = self._curve(index, "season", min(WIDTHS["season"], room) if per else WIDEST_WALK, period)
             yield self.term(per, curve, f"season of {period:.4g} in {name}", hurdle)
 

@@ -97,10 +97,11 @@ class Predictor:
             variance += self.covariance.variance(
                 [each.block(design) for each in self.terms], n_rows=len(design)
             )
-        for fitted in self.terms:
-            if fitted.term.basis is not None:
-                variance += fitted.variance * fitted.term.basis.doubt(design)
-        return variance
+        return variance + self.doubt(design)
+
+    def doubt(self, design: Design) -> Floats | float:
+        """The part of the variance that the terms' columns leave out."""
+        return sum((each.variance * each.term.basis.doubt(design) for each in self.terms if each.term.basis), 0.0)
 
 
 def tensor_of(answer: Coefficients) -> Coefficients | None:

@@ -24,7 +24,7 @@ from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.screening import gains
 from convexmtl.multilinear.effects.wishes import Wishes
 
-ROUNDS = 4
+ROUNDS = 5
 PER_ROUND = 12  # candidates; more would mostly be stand-ins for the same pattern
 PASSES_PER_ROUND = 2  # of PQL, while the terms still change
 PROMISING = 0.3  # nats. The score test runs low where other terms have taken up part of the pattern
@@ -66,16 +66,16 @@ class Selection:
         layout, effects, seasons = self._ordered()
         rows, curved = effects.rows, self.wishes.curved(layout, effects.rows.design.x)
         candidates = Candidates(layout, rows.design, curved, seasons)
-        kept, fresh = list(effects.terms), candidates.along_orders()
-        if self.wishes.terms is not None:
-            fresh += [term for j in curved for term in candidates.curves((), j, 0.0)]
+        kept, fresh = list(effects.terms), candidates.shared_curves(_strengths(effects))
         tried = {term.name for term in (*kept, *fresh)}
-        for _ in range(ROUNDS):
+        for number in range(ROUNDS):
             progress.report("choosing the effects")
             if self.wishes.terms is None:
-                fresh += _promising(candidates, effects, tried)
-            if not fresh:
+                fresh += _promising(candidates, effects, tried, first=number == 0)
+            if not fresh and number:
                 break
+            if not fresh:
+                continue
             tried |= {term.name for term in fresh}
             effects = Effects.of(rows, effects.family, [*kept, *fresh], effects, PASSES_PER_ROUND)
             before, fresh = len(kept), []
@@ -83,7 +83,7 @@ class Selection:
                 *kept[: len(self.effects.terms)],
                 *(t for t in effects.active if t not in self.effects.terms),
             ]
-            if not any(term in kept for term in effects.terms[before:]):
+            if number and not any(term in kept for term in effects.terms[before:]):
                 break
         if len(kept) < len(effects.terms) or not effects.family.gaussian:
             effects = Effects.of(rows, effects.family, kept, effects)
@@ -116,13 +116,13 @@ class Selection:
         return layout, replace(effects, rows=rows), seasons
 
 
-def _promising(candidates: Candidates, effects: Effects, tried: set[str]) -> list[Additive]:
+def _promising(candidates: Candidates, effects: Effects, tried: set[str], *, first: bool) -> list[Additive]:
     design, weights = effects.rows.design, effects.weights
     residuals = effects.response - effects.fitted
     strengths = _strengths(effects)
     offered = [
-        *candidates.further(effects.active, strengths),
-        *candidates.interactions(strengths, residuals, weights),
+        *candidates.further(effects.active, strengths, first=first),
+        *(() if first else candidates.interactions(strengths, residuals, weights)),
     ]
     offered = [term for term in offered if term.name not in tried]
     margins = gains(offered, design, residuals, weights) - [

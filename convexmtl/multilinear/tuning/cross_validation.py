@@ -15,11 +15,12 @@ from convexmtl.core.losses import Loss
 from convexmtl.core.norms import Form, Latent, Overlapped, Penalty
 from convexmtl.core.problem import Problem
 from convexmtl.core.tensors import Factored
+from convexmtl.fast import alpha_max, implement
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tuning.folds import Split
-from convexmtl.multilinear.tuning.paths import ZERO, Path, steps_down, tabulate
+from convexmtl.multilinear.tuning.paths import RESULT_TYPES, ZERO, Path, steps_down, tabulate
 from convexmtl.multilinear.tuning.scoring import Fold, Run, Score, workers
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
@@ -49,12 +50,12 @@ def choose(
     """The best of `candidates` for `whole`, the problem of `rows`: at `form`, or at any alpha."""
     splits = usable(splits, rows, whole.loss)
     if not splits or (form is not None and len(candidates) == 1):
-        alphas, forms = steps_down(whole, candidates[0].norm, form)
+        alphas, forms = steps_down(whole, candidates[0].norm, form, tolerances.step)
         return Choice(candidates[0], forms[0], alphas[0], tabulate([], None))
     folds = [Fold.of(pose, rows, split, tolerances.fold_gap) for split in splits]
     weights = np.array([fold.held_out.weights.sum() for fold in folds])
     shares, cold = weights / weights.sum(), [None] * len(folds)
-    paths = [Path(one, *steps_down(whole, one.norm, form), shares, tolerances, cold) for one in candidates]
+    paths = [Path(one, *steps_down(whole, one.norm, form, tolerances.step), shares, tolerances, cold) for one in candidates]
     with workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
             scores = run([(fold, candidates[0].norm, ZERO, None) for fold in folds])
@@ -69,6 +70,16 @@ def choose(
     winner = next(path for path in paths if path.curve[path.best] <= (1 + 1e-3 * tolerances.change) * least)
     form, alpha = winner.forms[winner.best], winner.alphas[winner.best]
     return Choice(winner.candidate, form, alpha, tabulate(paths, winner), splits, winner.best_scores)
+
+
+def without_tensor(pose: Pose, whole: Problem, candidate: Candidate) -> Choice:
+    """W = 0, with its loss on rows left out one at a time."""
+    rows, top = pose.mixed.rows, alpha_max(whole, candidate.norm) or 1.0
+    losses = implement(pose.loss, rows.y).value(pose.mixed.left_out + rows.design.offset)
+    mean = np.average(losses, weights=rows.weights)
+    error = math.sqrt(np.average((losses - mean) ** 2, weights=rows.weights) / len(rows))
+    results = pd.DataFrame([(str(candidate.given), top, mean, error, True)], columns=list(RESULT_TYPES))
+    return Choice(candidate, ZERO, top, results)
 
 
 def _unfinished(paths: list[Path]) -> list[Path]:

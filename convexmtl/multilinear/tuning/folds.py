@@ -58,12 +58,13 @@ def assign_folds(positions: Ints, n_folds: int, seed: int) -> Ints:
     return (positions + scrambled(positions // n_folds, seed)) % n_folds
 
 
-def enough_held_out(n_features: int) -> int:
+def enough_held_out(n_features: int, *, start: bool) -> int:
     """The rows past which another fold is not worth its time, which grows with the features.
 
-    Two fits whose losses differ by a share s are told apart by about 4 / s rows, whatever the features.
+    Two fits whose losses differ by a share s are told apart by about 4 / s rows, whatever the features. The
+    `start` of a refinement need only be right to half a per cent.
     """
-    return min(max(400_000 // max(n_features, 1), 4_000), 10_000)
+    return 800 if start else min(max(400_000 // max(n_features, 1), 4_000), 10_000)
 
 
 @dataclass(frozen=True, eq=False)

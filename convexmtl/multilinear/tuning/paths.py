@@ -16,8 +16,7 @@ from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tuning.scoring import Score
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
-STEP = 2**-0.5  # from one alpha to the next
-MAX_STEPS = 27  # down to 1e-4 of alpha_max
+LEAST_ALPHA = 1e-4  # of alpha_max
 ZERO = Constraint(0.0)
 RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
@@ -70,17 +69,17 @@ class Path:
             self.best, self.best_scores = len(self.losses) - 1, scores
 
 
-def steps_down(whole: Problem, norm: Norm, form: Form | None) -> tuple[list[float | None], list[Form]]:
+def steps_down(whole: Problem, norm: Norm, form: Form | None, step: float) -> tuple[list[float | None], list[Form]]:
     """The alphas of a path, and what is solved at each. A tuned path starts at W = 0."""
     if form is not None:
         return [vars(form).get("alpha")], [form]
-    steps = np.arange(1, MAX_STEPS + 1)
+    steps = np.arange(1, math.log(LEAST_ALPHA, step) + 1)
     if isinstance(norm, Ridge):
         top = math.inf
-        alphas = ridge_ceiling(whole) * STEP ** (2 * steps)
+        alphas = ridge_ceiling(whole) * step ** (2 * steps)
     else:
         top = alpha_max(whole, norm)
-        alphas = top * STEP**steps
+        alphas = top * step**steps
     below = alphas[alphas > 0].tolist()
     return [top or 1.0, *below], [ZERO, *map(Penalty, below)]
 

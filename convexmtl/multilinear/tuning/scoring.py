@@ -12,6 +12,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 from convexmtl.core.arrays import Floats
+from convexmtl.core.losses import Loss
 from convexmtl.core.norms import Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
@@ -54,20 +55,20 @@ class Fold:
         return cls(solver, share, held_out, pose.columns(held_out.design), split.whole, gap)
 
     def score(self, norm: Norm, form: Form, start: Solution | None) -> Score:
-        """The geometric mean of the two kinds' losses, so that a per cent of either counts the same."""
         if isinstance(form, Penalty):
             # A trace norm's alpha must match the noise in the gradient, which falls as 1 / √rows.
             form = Penalty(form.alpha / (self.share if isinstance(norm, Ridge) else math.sqrt(self.share)))
         rows, design = self.held_out, self.held_out.design
         solution = self.solver(norm, form, Limits(self.gap, MAX_ITER), start)
         z = solution.predict(design.features, design.tasks, bases=self.bases, offset=design.offset)
-        losses = implement(self.solver.problem.loss, rows.y).value(z).clip(0)
-        means = [
-            np.average(losses[kind], weights=rows.weights[kind])
-            for kind in (self.whole, ~self.whole)
-            if kind.any()
-        ]
-        return Score(float(math.prod(means) ** (1 / len(means))), z, solution)
+        return Score(held_out_loss(self.solver.problem.loss, rows, z, self.whole), z, solution)
+
+
+def held_out_loss(loss: Loss, rows: Rows, z: Floats, whole: Mask) -> float:
+    """The geometric mean over single rows and `whole` tasks, so that a per cent of either counts the same."""
+    losses = implement(loss, rows.y).value(z).clip(0)
+    means = [np.average(losses[kind], weights=rows.weights[kind]) for kind in (whole, ~whole) if kind.any()]
+    return float(math.prod(means) ** (1 / len(means)))
 
 
 type Job = tuple[Fold, Norm, Form, Solution | None]

@@ -19,14 +19,18 @@ LEAST_GAP = 1e-12
 class Tolerances:
     final_gap: float
     fold_gap: float  # at which a fold's fit is good enough to score
+    step: float  # from one alpha to the next
     change: float  # the least relative change in the held-out loss that counts
     patience: int  # the steps past the best one before a rise is believed
     negligible: float  # a held-out loss that is not worth lowering
     exact: float  # an objective that leaves the tensor nothing to explain
 
     @classmethod
-    def of(cls, rows: Rows, loss: Loss, n_held_out: float) -> Self:
-        """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave."""
+    def of(cls, rows: Rows, loss: Loss, n_held_out: float, *, start: bool) -> Self:
+        """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave.
+
+        With `start`, the answer is to be refined, and a rough alpha will do.
+        """
         inlying, share = rows.y, 1.0
         if loss.robust:
             inlying = winsorised(rows.y, rows.weights, FAR)
@@ -39,13 +43,14 @@ class Tolerances:
         # Where few rows stand for many, precision is cheap and pays.
         fineness = share * float(np.clip(10 * len(rows) / rows.counts.sum(), 1e-3, 1))
         # On many rows the curve is smooth, and each needless step is dear.
-        many = round(n_held_out) >= enough_held_out(rows.design.x.shape[1])
+        many = round(n_held_out) >= enough_held_out(rows.design.x.shape[1], start=start)
         kinked = implement(loss, rows.y).kinked  # then the gap closes slowly
         return cls(
             final_gap=max((1e-3 if kinked else 1e-6) * share, LEAST_GAP),
             fold_gap=max(1e-3 * fineness, LEAST_GAP),
+            step=0.5 if start else 2**-0.5,
             change=2e-4 * fineness if many else 1e-3 * share,
-            patience=1 if many else 2,
+            patience=1 if many or start else 2,
             negligible=(1e-3 if loss.binary else 1e-10) * variance,
             exact=3e-6 * variance,
         )
