@@ -78,6 +78,7 @@ RECORDS = {
     "linear basis": "multilinear.effects.bases:Linear",
     "curve basis": "multilinear.effects.bases:Curve",
     "product basis": "multilinear.effects.bases:Product",
+    "radial basis": "multilinear.effects.bases:Radial",
     "measured basis": "multilinear.effects.bases:Measured",
     "error bars": "multilinear.error_bars:ErrorBars",
     "error bars of one use": "multilinear.error_bars:Use",

@@ -46,17 +46,20 @@ def calibrate(
     tasks: Ints,
     validation: Validation | None,
     tests: Sequence[Backtest],
+    *,
+    piloted: bool,
 ) -> Calibrated:
     """`raw` are the pilot's rows, in the data's units. `validation` is None where leaving one out will do.
 
-    `mixed` is the mixed model whose covariance the predictor has.
+    `mixed` is the mixed model whose covariance the predictor has. With `piloted`, it and the validation are of
+    the reduced table, and the pilot is only a sample.
     """
     every, noise = family.encode(raw), mixed.noise
-    folded = validation if validation is not None and validation.on_pilot else None
+    folded = None if piloted else validation
     among = np.arange(len(raw)) if folded is None else folded.rows
     sample = among[np.argsort(scrambled(among))[:ENOUGH_ROWS]]
     rows = every.take(sample)
-    z, variance = _left_out(rows, family, predictor, mixed, sample if len(mixed.rows) == len(raw) else None)
+    z, variance = _left_out(rows, family, predictor, mixed, None if piloted else sample)
     z, whole = (z, np.zeros(len(rows), bool)) if folded is None else folded.at(sample)
     family = with_smearing(family, raw.take(sample), z)
 

@@ -76,13 +76,12 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
         if training.read is None or not family.poisson or not (refined or predictor.tensor):
             break
     assert predictor is not None
-    noise = refined.noise if refined else posed.mixed.noise
+    mixed = getattr(refined, "mixed", posed.mixed)
     validation = refined.validation if refined else convex.validation
-    validation = validation and replace(validation, on_pilot=training.read is None)
     with cores():
         tests = list(backtests(layout, start.pose.mixed))
-        final = calibrate(layout, start.rows, family, predictor, noise, tasks, validation, tests)
-    terms = _terms(posed.mixed, layout) if settings.wishes else _terms(posed.mixed, layout)[:0]
+    final = calibrate(layout, start.rows, family, predictor, mixed, tasks, validation, tests, piloted=training.read is not None)
+    terms = _terms(mixed) if settings.wishes else _terms(mixed)[:0]
     measurement = refined.measurement if refined else None
     fitted = Fit(
         layout,
@@ -188,7 +187,7 @@ def _tasks(rows: Rows) -> tuple[Ints, Ints]:
     ).round().astype(np.int64)
 
 
-def _terms(mixed: Effects, layout: Layout) -> pd.DataFrame:
+def _terms(mixed: Effects) -> pd.DataFrame:
     """What each term adds to the variance of z, and its degrees of freedom; then the noise."""
     rows, found = mixed.rows, {}
     for term, variance, freedom in zip(mixed.terms, mixed.variances, mixed.fit.freedom, strict=True):

@@ -16,6 +16,9 @@ from convexmtl.multilinear.refinement.kronecker import Kronecker
 
 _HARMONICS = 12  # of a season, at most: enough for the hours of a day
 _KNOTS_PER_COLUMN = 4
+_RADIAL_ROWS = 4_000  # enough to place the centres
+_LLOYD_STEPS = 3
+_SMALLEST_CLUSTER = 2  # so that no centre is a training row
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,10 @@ class Curve:
     def doubt(self, design: Design) -> Floats:
         places = design.input(self.input)
         distance = np.abs(places - places.clip(self.knots[0], self.knots[-1]))
+        if self.kind == "walk" and self.linear:  # between two levels it is a Brownian bridge
+            right = np.searchsorted(self.knots, places).clip(1, len(self.knots) - 1)
+            before, after = places - self.knots[right - 1], self.knots[right] - places
+            distance += (before * after / (before + after)).clip(0)
         return np.nan_to_num(self.growth * distance ** (3 if self.kind == "spline" else 1), nan=1.0)
 
 
@@ -149,6 +156,49 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
+class Radial:
+    """A Matérn process of several features, less its plane, in Nyström's approximation.
+
+    The columns are [k(u, `centres`), 1, u] `projection`, for u = `scales` x. The centres are means of clusters.
+    """
+
+    reads: tuple[int, ...]
+    scales: Floats
+    centres: Floats
+    projection: Floats
+    linear = False
+
+    @classmethod
+    def of(cls, design: Design, reads: tuple[int, ...], scales: Floats, n_centres: int) -> Self:
+        u = design.x[:: 1 + len(design) // _RADIAL_ROWS].take(reads, axis=1) * scales
+        centres = u[:: len(u) // n_centres]
+        for _ in range(_LLOYD_STEPS):
+            nearest = _distances(u, centres).argmin(axis=1)
+            sizes = np.bincount(nearest)
+            sums = np.column_stack([np.bincount(nearest, column) for column in u.T])
+            centres = sums[sizes >= _SMALLEST_CLUSTER] / sizes[sizes >= _SMALLEST_CLUSTER, None]
+        values, axes = np.linalg.eigh(_matern(centres, centres))
+        whitening = axes[:, values > 1e-8] / np.sqrt(values[values > 1e-8])
+        features, plane = _matern(u, centres) @ whitening, np.column_stack([np.ones(len(u)), u])
+        slopes = np.linalg.lstsq(plane, features)[0]
+        size = np.linalg.norm(features - plane @ slopes) / np.sqrt(len(u)) or 1.0
+        return cls(reads, scales, centres, np.vstack([whitening, -slopes]) / size)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Radial) and np.array_equal(self.centres, other.centres)
+
+    def __hash__(self) -> int:
+        return hash(self.reads)
+
+    def columns(self, design: Design) -> Floats:
+        u = design.x.take(self.reads, axis=1) * self.scales
+        return np.column_stack([_matern(u, self.centres), np.ones(len(u)), u]) @ self.projection
+
+    def doubt(self, design: Design) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
 class Measured:
     """The columns of a term whose kernels the refinement has measured."""
 
@@ -161,6 +211,15 @@ class Measured:
 
     def doubt(self, design: Design) -> Floats:
         return self.kernel.doubt(design.features, design.tasks)
+
+
+def _distances(u: Floats, centres: Floats) -> Floats:
+    return np.asarray(np.sqrt((np.vecdot(u, u)[:, None] + np.vecdot(centres, centres) - 2 * u @ centres.T).clip(0)))
+
+
+def _matern(u: Floats, centres: Floats) -> Floats:
+    distances = _distances(u, centres)
+    return np.asarray((1 + distances) * np.exp(-distances))
 
 
 def _knots(places: Floats, most: int) -> Floats:

@@ -12,7 +12,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.data.design import Basis, Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.additive import Additive
-from convexmtl.multilinear.effects.bases import Curve, Linear, Product
+from convexmtl.multilinear.effects.bases import Curve, Linear, Product, Radial
 from convexmtl.multilinear.effects.screening import pair_gains
 
 # A term that tables usually have, one of a few alternatives, and one of very many.
@@ -25,6 +25,8 @@ LEADING_FEATURES = 12  # the strongest, which may have terms of their own per le
 MOST_CURVED = 100  # features that are tested for a shared curve
 MOST_COEFFICIENTS = 20_000_000  # of a term
 ROWS_PER_PLACE = 5  # a feature with this many rows at each value is a schedule, such as days since the start
+ROWS_PER_CENTRE, FEWEST_CENTRES, MOST_CENTRES = 4, 30, 128
+POWER, LENGTH = 0.25, 2.0
 PAIRS = 4  # interactions offered at a time
 SHORT_ORDER, FILLED = (
     128,
@@ -108,6 +110,15 @@ class Candidates:
                     yield self.term(
                         (), Product(curves[a], curves[b]), f"{what} of {' and '.join(names)}", RARE
                     )
+
+    def radial(self, strengths: Floats) -> Iterator[Additive]:
+        """One smooth function of all the leading features, on which the stronger ones vary faster."""
+        inputs = [j for j in self._leading(strengths, [*self.curved, *self.layout.encoder.two_valued]) if strengths[j]]
+        n_centres = min(len(self.design) // ROWS_PER_CENTRE, MOST_CENTRES)
+        if len(inputs) > 1 and len(set(inputs) & set(self.curved)) and n_centres >= FEWEST_CENTRES:
+            scales = strengths[inputs] ** POWER
+            scales *= LENGTH / np.linalg.norm(scales * self.design.x[:, inputs].std(axis=0))
+            yield self.term((), Radial.of(self.design, tuple(inputs), scales, n_centres), "surface of the leading features", RARE)
 
     def curves(self, per: tuple[int, ...], index: int, hurdle: float) -> Iterator[Additive]:
         ordered, name = index in self.seasons, self.layout.input_names[index]

@@ -72,6 +72,8 @@ class Selection:
             progress.report("choosing the effects")
             if self.wishes.terms is None:
                 fresh += _promising(candidates, effects, tried, first=number == 0)
+            if self.wishes.terms is None and number == 1:
+                fresh += candidates.radial(_strengths(effects))
             if not fresh and number:
                 break
             if not fresh:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.data.design import Design
-from convexmtl.multilinear.effects.bases import Curve, Product
+from convexmtl.multilinear.effects.bases import Curve, Product, Radial
 from convexmtl.multilinear.model import Fit, Model
 from convexmtl.multilinear.reading.slopes import shared_slopes, target_unit
 from convexmtl.summary import ModelSummary
@@ -103,7 +103,7 @@ def _choices(fit: Fit) -> dict[str, str]:
         "curves": [names[j] for j in sorted(curved)],
         "interactions": list(
             dict.fromkeys(
-                " × ".join(names[j] for j in each.reads) for each in bases if isinstance(each, Product)
+                " × ".join(names[j] for j in each.reads) for each in bases if isinstance(each, Product | Radial)
             )
         ),
         "order": list(map(str, ordered_columns(fit))),

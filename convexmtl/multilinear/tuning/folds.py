@@ -23,14 +23,13 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """Held-out z on some `rows`, with their working residuals and weights. `on_pilot` if they are the pilot's."""
+    """Held-out z on some `rows`, with their working residuals and weights."""
 
     rows: Ints
     z: Floats
     whole: Mask
     residuals: Floats
     weights: Floats
-    on_pilot: bool = True
 
     def at(self, rows: Ints) -> tuple[Floats, Mask]:
         order = np.argsort(self.rows)
