@@ -20,6 +20,7 @@ from convexmtl.multilinear.effects.predictor import Predictor
 TOLERANCE = 1e-2  # nats of evidence: a variance is then within a seventh of its standard error
 SETTLED = 0.02  # PQL ends when z moves by this share of the noise
 MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
+LEAST_RESIDUAL = 0.02  # of the rows, in degrees of freedom that the noise keeps
 MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
 MOST_LOG_ODDS = 5.0  # the deviation of a term, however separable the classes look
 DISPERSIONS = (
@@ -159,6 +160,10 @@ def _reml(
     most = np.array([MOST_LOG_ODDS**2 if term.prior is None else np.inf for term in terms])
     if family.loss.binary and (fit.variances > most).any():
         return model.solve(response, np.minimum(fit.variances, most), 1.0, weights)
+    # Terms that can pass through every row may leave no noise at all, and then no residual to validate on.
+    most_freedom = (1 - LEAST_RESIDUAL) * (rows.counts[weights > 0].sum() - 1)
+    while not family.loss.binary and fit.freedom.sum() > most_freedom:
+        fit = model.solve(response, fit.variances, 10 * fit.noise, weights)
     return fit
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats, Ints, Shape
-from convexmtl.multilinear.groups import group_ids
+from convexmtl.multilinear.data.groups import group_ids
 
 FEATURES = -1  # the mode of the features; the others are numbered as the columns of `tasks`
 
