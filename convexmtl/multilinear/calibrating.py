@@ -8,7 +8,7 @@ from scipy.special import ndtr, stdtrit
 
 from convexmtl.core.arrays import Floats, Ints, flat_index
 from convexmtl.fast import cores
-from convexmtl.multilinear.effects.estimate import Effects
+from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects
 from convexmtl.intervals import Calibration
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
@@ -21,7 +21,6 @@ from convexmtl.multilinear.error_bars import ErrorBars, Use, noise_at, residuals
 from convexmtl.multilinear.tuning.folds import Validation, scrambled
 
 ENOUGH_ROWS = 4_000  # place a 90 % interval's coverage within half a point
-MOST_LEVERAGE = 1 - 1e-9
 LEAST_EXTRA = 0.02  # of the noise: an imputed task is never as sure as an observed one
 PERIODS = 4  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
 
@@ -106,7 +105,7 @@ def _left_out(rows: Rows, family: Family, predictor: Predictor, mixed: Effects, 
     z, variance = predictor(rows.design), predictor.variance(rows.design)
     response, weights = family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
     doubt = variance - predictor.doubt(rows.design)
-    leverages = (weights * doubt / mixed.noise).clip(max=MOST_LEVERAGE if at is not None else 0.9)
+    leverages = (weights * doubt / mixed.noise).clip(max=MOST_LEVERAGE)
     pull = response - (z if at is None else mixed.fitted[at])
     odds = leverages / (1 - leverages)
     return z - odds * pull, variance + odds * doubt

@@ -65,10 +65,16 @@ class Candidates:
         splines = (next(self.curves((), j, PLAUSIBLE), None) for j in self._leading(strengths, self.curved))
         return [*(term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)), *filter(None, splines)]
 
+    def siblings(self, active: Sequence[Additive]) -> Iterator[Additive]:
+        """The other curves per level along an order that has one. That one has flattened their score tests."""
+        for term in active:
+            if term.per and isinstance(term.basis, Curve) and term.basis.linear:
+                yield from self.curves(term.per, term.basis.input, PLAUSIBLE)
+
     def further(self, active: Sequence[Additive], strengths: Floats, *, first: bool) -> Iterator[Additive]:
         """Those worth a score test, given the terms so far and each feature's strength.
 
-        The `first` time there are no curves per level, which would stand in for the shared ones.
+        The `first` time no feature has curves per level, which would stand in for the shared ones.
         """
         modes = [k for k in self.varied if k < self.design.n_modes]
         leading = self._leading(strengths)
@@ -85,8 +91,8 @@ class Candidates:
         for j in sorted(self.curved, key=lambda j: -strengths[j])[:MOST_CURVED]:
             yield from self.curves((), j, PLAUSIBLE)
         pairs = [term.per for term in active if term.basis is None and len(term.per) == 2]
-        for per in () if first else [*((k,) for k in self.varied), *pairs]:
-            yield from self._per_level(per, leading)
+        for per in [*((k,) for k in self.varied), *pairs]:
+            yield from self._per_level(per, [] if first else leading)
 
     def interactions(self, strengths: Floats, residuals: Floats, weights: Floats) -> Iterator[Additive]:
         """Products, and smooth surfaces, of the two inputs that the residuals point to most."""

@@ -20,7 +20,8 @@ from convexmtl.multilinear.effects.predictor import Predictor
 TOLERANCE = 1e-2  # nats of evidence: a variance is then within a seventh of its standard error
 SETTLED = 0.02  # PQL ends when z moves by this share of the noise
 MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
-LEAST_RESIDUAL = 0.02  # of the rows, in degrees of freedom that the noise keeps
+LEAST_RESIDUAL = 0.05  # of the rows, in degrees of freedom that the noise keeps
+MOST_LEVERAGE = 0.995  # past it, 1 − h is lost in the error of h
 MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
 MOST_LOG_ODDS = 5.0  # the deviation of a term, however separable the classes look
 DISPERSIONS = (
@@ -107,7 +108,7 @@ class Effects:
     @cached_property
     def left_out(self) -> Floats:
         """Each row's z, had the row been left out."""
-        return self.response - (self.response - self.fitted) / (1 - self.fit.leverages)
+        return self.response - (self.response - self.fitted) / (1 - self.fit.leverages.clip(max=MOST_LEVERAGE))
 
     def refit(self, response: Floats, weights: Floats) -> Self:
         """With the variances estimated again. A row of weight 0 is held out."""

@@ -72,6 +72,8 @@ class Selection:
             progress.report("choosing the effects")
             if self.wishes.terms is None:
                 fresh += _promising(candidates, effects, tried, first=number == 0)
+                fresh += (term for term in candidates.siblings(effects.active) if term.name not in tried)
+                fresh = list({term.name: term for term in fresh}.values())
             if self.wishes.terms is None and number == 1:
                 fresh += candidates.radial(_strengths(effects))
             if not fresh and number:

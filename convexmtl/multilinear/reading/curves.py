@@ -1,6 +1,7 @@
 """Sums of terms with their posterior bands: each feature's curve, each order's trend, and each level's effects."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -87,7 +88,10 @@ def _band(fit: Fit, design: Design, chosen: Callable[[Additive], bool]) -> pd.Da
         levels = np.zeros(n_rows, np.int64) if fitted.term.per else None
         absent = Block(levels, len(fitted.keys), np.zeros((n_rows, fitted.coefficients.shape[1])))
         blocks.append(fitted.block(design) if chosen(fitted.term) else absent)
-        estimate += fitted(design) if chosen(fitted.term) else 0
+        if chosen(fitted.term):
+            estimate += fitted(design)
+        elif isinstance(basis := fitted.term.basis, Curve) and chosen(replace(fitted.term, per=())):
+            estimate += design.columns(basis) @ fitted.coefficients.mean(axis=0)  # the average level's own curve
     variance: Floats = np.full(n_rows, np.nan)
     if predictor.covariance is not None:
         variance = predictor.covariance.variance(blocks, np.zeros((n_rows, 1)))
@@ -97,5 +101,5 @@ def _band(fit: Fit, design: Design, chosen: Callable[[Additive], bool]) -> pd.Da
 
 
 def _curves(fit: Fit) -> dict[int, Curve]:
-    shared = (fitted.term.basis for fitted in fit.predictor.terms if not fitted.term.per and fitted.variance)
+    shared = (fitted.term.basis for fitted in fit.predictor.terms if fitted.variance)
     return {basis.input: basis for basis in shared if isinstance(basis, Curve)}
