@@ -7,8 +7,8 @@ import numpy as np
 
 from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
 from convexmtl.core.problem import Problem, as_problem
-from convexmtl.fast.admm.data_prox import factoriser
 from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.least_squares import factoriser
 from convexmtl.fast.admm.start import at_zero
 from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.certificate import balanced

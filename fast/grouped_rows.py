@@ -14,6 +14,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
 from convexmtl.fast.effects.problem_effects import ProblemEffects
 from convexmtl.fast.linalg.block_diagonal import Blocks
+from convexmtl.fast.linalg.block_factors import qr
 
 _LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
 _STALE = 1.25  # the mismatch of two metrics from which a new factorisation saves more than it costs
@@ -123,7 +124,7 @@ class GroupedRows:
         np.multiply(root, 1.0 if self._x is None else self._x, out=scaled[:, : self.n_features])
         if self._bases is not None:
             scaled[:, self.n_features :][:, : self.n_bases] *= self._bases
-        return self._by_task(scaled).qr()
+        return qr(self._by_task(scaled))
 
     @cached_property
     def _design(self) -> Blocks:

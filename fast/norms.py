@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexmtl.core.arrays import Floats, as_positive, as_tensor
+from convexmtl.core.arrays import Floats, Reals, as_positive, as_tensor
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
 from convexmtl.fast.admm.grid import Grid
@@ -29,18 +29,20 @@ def norm_value(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: fl
     split = splitting_for(grid, norm)
     if size == 0 or isinstance(norm, Ridge):
         return size
-    if isinstance(norm, Overlapped) or len(split.blocks) == 1:
-        return size * sum(block.weight * block.unfolding.trace_norm(flat) for block in split.blocks)
-    for block in split.blocks:
-        block.load(flat / len(split.blocks), flat)
-    least = min(block.weight for block in split.blocks)
+    if isinstance(norm, Overlapped) or len(split.active) == 1:
+        return size * sum(copy.norm(flat) for copy in split.active)
+    for copy in split.active:
+        copy.load(flat / len(split.active), flat)
+    least = min(copy.weight for copy in split.active)
     admm = Admm(_Pinned(flat), split, Penalty(0.1 / least), flat)
 
     def bounds() -> tuple[float, float]:
-        rest = flat - split.tensor()
-        upper = split.point(admm.reflection, admm.descent, _NO_EFFECTS).norm
-        upper += min(block.weight * block.unfolding.trace_norm(rest) for block in split.every)
-        return float(flat @ admm.descent) / (split.dual_norm(admm.descent).value or np.inf), upper
+        point, descent = (
+            split.point(admm.reflection, admm.descent, _NO_EFFECTS),
+            np.asarray(admm.descent, float),
+        )
+        upper = point.norm + min(copy.norm(flat - point.fibres.ravel()) for copy in split.every)
+        return float(flat @ descent) / (split.dual_norm(descent).value or np.inf), upper
 
     return size * _squeeze(admm, bounds, tol)
 
@@ -51,8 +53,8 @@ def dual_norm(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: flo
     split = splitting_for(grid, norm)
     if size == 0 or not isinstance(norm, Overlapped):
         return size * split.dual_norm(flat).value
-    for block in split.blocks:
-        block.load(0 * flat, flat / len(split.blocks))
+    for copy in split.active:
+        copy.load(0 * flat, flat / len(split.active))
     admm = Admm(_Linear(flat), split, Ball(0.1 * sum(norm.mode_weights.values())), flat)
 
     def bounds() -> tuple[float, float]:
@@ -68,15 +70,15 @@ class _Linear(DataProx):
     def __init__(self, flat: Floats) -> None:
         self.fibres = flat[:, None]
 
-    def step(self, fibres: Floats) -> Floats:
-        return self.fibres
+    def step(self, fibres: Reals) -> Reals:
+        return self.fibres.astype(fibres.dtype, copy=False)
 
 
 class _Pinned(_Linear):
     """F = 0 at W = tensor, and infinite elsewhere."""
 
-    def step(self, fibres: Floats) -> Floats:
-        return (self.fibres - fibres) / self.tau
+    def step(self, fibres: Reals) -> Reals:
+        return (super().step(fibres) - fibres) / self.tau
 
 
 def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, float]:

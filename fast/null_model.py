@@ -8,10 +8,11 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
-from convexmtl.fast.admm.data_prox import data_prox, factoriser
+from convexmtl.fast.admm.data_prox import data_prox
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.iteration import Admm
-from convexmtl.fast.admm.norm_prox import Sharing
+from convexmtl.fast.admm.least_squares import factoriser
+from convexmtl.fast.admm.sharing import Sharing
 from convexmtl.fast.admm.start import Start, at_zero
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.driver import Limits, Proof, drive

@@ -13,7 +13,7 @@ from convexmtl.core.problem import Problem, as_problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
 from convexmtl.fast import penalties
-from convexmtl.fast.admm.data_prox import Factorise, factoriser
+from convexmtl.fast.admm.least_squares import Factorise, factoriser
 from convexmtl.fast.admm.start import at_solution
 from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.alpha_max import alpha_max, ridge_ceiling

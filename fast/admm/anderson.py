@@ -1,103 +1,147 @@
-"""Anderson acceleration of a fixed-point iteration u ← u + relaxation f(u), for an averaged map."""
+"""Anderson acceleration (type II) of a fixed-point iteration u ← g(u) = u + relaxation f(u):
+
+    γ = argmin ‖f − ΔF γ‖² / ‖f‖² + c Σ_j γ_j² ‖ΔG_j‖² / ‖u‖²,    u ← g(u) − ΔG γ
+
+The columns of ΔF and ΔG are the last few differences of f and of g. The second term is a trust region: where u only
+drifts, f is constant, and nothing else would bound γ. The least squares are solved on a CountSketch of f, and ΔG is
+kept in single precision. Both spare memory traffic, and neither moves the fixed point.
+"""
+
+import math
+from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast.linalg.jit import compiled
+from convexmtl.core.arrays import Floats, Reals
+from convexmtl.fast.linalg.gram_schmidt import add_rows, dot, overlaps
+from convexmtl.fast.linalg.jit import in_place
 
-Singles = NDArray[np.float32]
-
-_TOLERATED_GROWTH = 1.3
-_RIDGE = 1e-9
-_PIECE = 1024  # entries handled together, so that the newest vectors stay in cache
+_TOLERATED_GROWTH = 1.3  # of ‖f‖ over its least; a stricter safeguard rejects steps that would have paid
+_TRUST = 1e-2  # c: a jump as long as u itself must promise this share of ‖f‖²
+_RIDGE = 1e-9  # keeps the normal equations definite
+_SKETCH = 64  # buckets for each column, which leaves the residual within about 1 % of the least
+_PIECE = 2048  # entries handled together, so that they stay in cache
 
 
 class Anderson:
-    """Steps to the combination of the last `memory` plain steps whose residuals cancel best.
-
-    The history holds differences, in single precision: that halves the traffic and costs the iterate no accuracy.
-    """
-
     def __init__(self, size: int, memory: int, relaxation: float) -> None:
-        self._relaxation = relaxation
-        self._residuals, self._images = np.empty((2, memory, size), np.float32)
-        self._last = np.empty((2, size))  # the last residual, and the plain step it gave
-        self._gram = np.zeros((memory, memory))
-        self._count = 0
-        self._least = np.inf
+        buckets = min(_SKETCH * memory, size)
+        self._relaxation, self._signs = relaxation, _signs(2 * buckets)
+        self._plain: Reals = np.zeros(0)  # the last g(u)
+        self._images = np.empty((memory, size), np.float32)  # ΔG
+        self._sketches = np.empty((memory + 2) * buckets)  # of ΔF, of the last f, and of this one
+        self._gram, self._work = np.empty((memory + 1, memory)), np.empty((memory + 1, memory))
+        self._mix = np.empty(memory, np.float32)
+        self._count, self._least, self._jump = 0, math.inf, 0.0
 
-    def advance(self, u: Floats, f: Floats, size: float) -> None:
-        """Move `u` in place, given its residual `f` of norm `size`."""
-        if self._count > 1 and not size <= _TOLERATED_GROWTH * self._least:
-            u[:] = self._last[1]  # the extrapolation failed: take the plain step from the point before
+    def advance(self, u: Reals, f: Reals, length: float, residual: float) -> None:
+        """Move `u` in place. `length` and `residual` are the norms of u and f."""
+        if self._count > 1 and not residual <= _TOLERATED_GROWTH * self._least:
+            u[:] = self._plain  # the extrapolation failed: take the plain step from the point before
             self._count = 0
             return
-        self._least = size if self._count == 0 else min(size, self._least)
-        history = self._last, self._residuals, self._images, self._gram
-        _extrapolate(u, f, self._relaxation, 1 / (size or 1.0), *history, self._count)
+        if self._plain.dtype != u.dtype or not len(self._plain):
+            self._plain = (self._plain if self._count else u).astype(u.dtype)
+        self._least = min(residual, self._least) if self._count else residual
+        slot, mix = (self._count - 1) % len(self._mix), self._mix[: self._count]
+        scale = 1 / (residual or 1.0)  # of each new column
+        _sketch(f, self._signs, self._sketches[len(self._sketches) - len(self._signs) // 2 :])
+        jump = min(scale * self._jump, 1e100)
+        trust = _TRUST * (jump**2 + self._relaxation**2)
+        ratio = (residual / (length or residual or 1.0)) ** 2
+        _least_squares(self._sketches, scale, slot, trust, ratio, self._gram, self._work, mix)
+        self._jump = _extrapolate(
+            u,
+            f,
+            u.dtype.type(self._relaxation),
+            scale,
+            residual,
+            self._plain,
+            self._images.ravel(),
+            slot,
+            mix,
+        )
         self._count += 1
 
 
-@compiled
-def _extrapolate(
-    u: Floats,
-    f: Floats,
-    relaxation: float,
+@cache
+def _signs(count: int) -> Floats:
+    return np.random.default_rng(0).choice([-1.0, 1.0], count)
+
+
+@in_place
+def _sketch(f: Reals, signs: Floats, out: Floats) -> None:
+    """Entry i goes to bucket i mod len(out), with a random sign."""
+    for i in range(len(out)):
+        out[i] = 0.0
+    for first in range(0, len(f), max(len(out), 1)):
+        piece, own = f[first : first + len(out)], signs[first // len(out) % len(out) :]
+        for i in range(len(piece)):
+            out[i] += own[i] * piece[i]
+
+
+@in_place
+def _least_squares(
+    sketches: Floats,
     scale: float,
-    last: Floats,
-    residuals: Singles,
-    images: Singles,
+    slot: int,
+    trust: float,
+    ratio: float,
     gram: Floats,
-    count: int,
+    work: Floats,
+    mix: Reals,
 ) -> None:
-    slot, used = (count - 1) % len(gram), min(count, len(gram))
-    overlaps, mix = np.zeros(used), np.zeros(used)
-    for first in range(0, len(u), _PIECE):
-        at = slice(first, first + _PIECE)
-        point, residual, new, image = u[at], f[at], residuals[slot, at], images[slot, at]
-        last_residual, last_image = last[0, at], last[1, at]
-        for i in range(len(point)):
-            new[i] = scale * (residual[i] - last_residual[i])
-            last_residual[i] = residual[i]
-        for i in range(len(point)):
-            point[i] += relaxation * residual[i]
-            image[i] = scale * (point[i] - last_image[i])
-            last_image[i] = point[i]
-        for j in range(used):
-            old = residuals[j, at]
-            overlap = aim = 0.0
-            for i in range(len(point)):
-                overlap += np.float64(old[i]) * new[i]
-                aim += old[i] * residual[i]
-            overlaps[j] += overlap
-            mix[j] += aim
-    for j in range(used):
-        gram[j, slot] = gram[slot, j] = overlaps[j]
-    _solve(gram, mix)
-    for first in range(0, len(u), _PIECE):
-        point = u[first : first + _PIECE]
-        for j in range(used):
-            image, weight = images[j, first : first + _PIECE], mix[j]
-            for i in range(len(point)):
-                point[i] -= weight * image[i]
-
-
-@compiled
-def _solve(gram: Floats, x: Floats) -> None:
-    """x ← (gram + a little)⁻¹ x, by Cholesky on the leading block."""
-    n = len(x)
-    lower = np.empty((n, n))
-    for i in range(n):
+    """Put the newest column in `slot`, and γ / ‖f‖ in `mix`. The last row of `gram` holds each c ‖ΔG_j‖²."""
+    n, buckets = len(mix), len(sketches) // (len(gram) + 1)
+    new, last, now = (
+        sketches[slot * buckets :],
+        sketches[(len(gram) - 1) * buckets :],
+        sketches[len(gram) * buckets :],
+    )
+    for i in range(buckets):
+        new[i], last[i] = scale * (now[i] - last[i]), now[i]
+    x = work[-1, :n]
+    overlaps(sketches, buckets, new[:buckets], x)
+    for j in range(n):
+        gram[j, slot] = gram[slot, j] = x[j]
+    gram[-1, slot] = trust
+    overlaps(sketches, buckets, now, x)
+    for i in range(n):  # Cholesky, with forward substitution
         for j in range(i + 1):
-            total = gram[i, j]
-            for k in range(j):
-                total -= lower[i, k] * lower[j, k]
-            lower[i, j] = total / lower[j, j] if j < i else np.sqrt(total + _RIDGE * (gram[i, i] + 1e-3))
-        for k in range(i):
-            x[i] -= lower[i, k] * x[k]
-        x[i] /= lower[i, i]
+            total = gram[i, j] - dot(work[i], work[j, :j])
+            ridge = _RIDGE * (gram[i, i] + 1e-3) + ratio * gram[-1, i]
+            work[i, j] = total / work[j, j] if j < i else math.sqrt(total + ridge)
+        x[i] = (scale * x[i] - dot(work[i], x[:i])) / work[i, i]
     for i in range(n - 1, -1, -1):
         for k in range(i + 1, n):
-            x[i] -= lower[k, i] * x[k]
-        x[i] /= lower[i, i]
+            x[i] -= work[k, i] * x[k]
+        mix[i] = x[i] = x[i] / work[i, i]
+
+
+@in_place
+def _extrapolate(
+    u: Reals,
+    f: Reals,
+    relaxation: float,
+    scale: float,
+    residual: float,
+    plain: Reals,
+    images: Reals,
+    slot: int,
+    mix: Reals,
+) -> float:
+    """u ← g(u) − ΔG γ, with the newest column put in `slot`. Returns ‖ΔG γ‖."""
+    total = 0.0
+    for first in range(0, len(u), _PIECE):
+        point, step, last = u[first : first + _PIECE], f[first:], plain[first:]
+        image = images[slot * len(u) + first :]
+        for i in range(len(point)):
+            stepped = point[i] + relaxation * step[i]
+            image[i] = scale * (stepped - last[i])
+            last[i], point[i] = stepped, 0.0
+        add_rows(images[first:], len(u), np.float32(-1), mix, point)
+        for i in range(len(point)):
+            jump = residual * point[i]
+            total += jump * jump
+            point[i] = last[i] + jump
+    return math.sqrt(total)

@@ -1,49 +1,25 @@
-"""ADMM's step on the data:  minimise F(W, β) + ‖W − S‖² / (2τ).  It returns G, and W = S + τG.
+"""ADMM's step on the data: the prox of F, which minimises F(W, β) + ‖W − S‖² / (2τ).
 
-Eliminating W leaves least squares in β on each task's rows whitened by (I + τ RRᵀ)^(-1/2), so the intercept
-and effects are solved for exactly at every step and never slow ADMM down.
+For the squared loss that is one ridge regression. Any other loss splits off a copy of z, with the step size σ:
+
+    z ← prox_σℓ(u_z),    (W, β) ← the ridge regression on the target 2z − u_z
 """
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+import math
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.admm.iteration import DataProx
-from convexmtl.fast.admm.norm_prox import Share
+from convexmtl.fast.admm.least_squares import Factorise, factoriser
+from convexmtl.fast.admm.norm_prox import Segment
 from convexmtl.fast.admm.start import Start
 from convexmtl.fast.grouped_rows import GroupedRows
 
 _RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of solves meets the same few
-
-
-class LeastSquares:
-    """Σ_i ω_i (z_i − target_i)² / (2σ) + Σ_b ridge_b ‖β_b‖² / 2 + ‖W − S‖² / (2τ), factorised for one τ and σ."""
-
-    def __init__(self, rows: GroupedRows, tau: float, sigma: float) -> None:
-        self.sigma = sigma
-        self._n_features, self._extra = rows.n_features, rows.effects.width - rows.n_features
-        self.whitener, self._white = rows.reduced[1].whitened(tau / sigma, self._extra)
-        self._regression = rows.effects.regression(self._white, sigma) if rows.effects.size else None
-
-    def solve(self, fibres: Floats, target: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
-        """G as fibres, β, and the residual. The target and residual are whitened; `beta` is a guess."""
-        if self._extra:
-            fibres = np.concatenate((fibres, np.zeros((len(fibres), self._extra))), axis=1)
-        residual = target - self._white.times(fibres.ravel())
-        if self._regression is not None:
-            beta, residual = self._regression.improve(residual, beta)
-        descent = self._white.transposed_times(residual / self.sigma).reshape(len(fibres), -1)
-        return descent[:, : self._n_features], beta, residual
-
-
-Factorise = Callable[[float, float], LeastSquares]  # of τ and σ
-
-
-def factoriser(rows: GroupedRows, kept: int = 0) -> Factorise:
-    """It remembers the last `kept` factorisations, which changes no answer."""
-    return lru_cache(kept)(partial(LeastSquares, rows))
+_KEEP = 1.6  # step sizes within this factor of those wanted are not worth a new factorisation
+_FAR = 20.0  # median distances from the median, past which a target counts as an outlier in sizing σ
+_LEAST_SIGMA = 1e-3  # of the first σ
 
 
 class QuadraticProx(DataProx):
@@ -54,37 +30,45 @@ class QuadraticProx(DataProx):
         self._adopt(rows, factorise)
 
     def _adopt(self, rows: GroupedRows, factorise: Factorise) -> None:
-        self.rows, self._factorise = rows, factorise
+        self.rows, self._factorise, self._sizes = rows, factorise, (0.0, 0.0)
         self._root = np.sqrt(rows.weights * rows.metric)
         self._basis = rows.reduced[0]
         # The target, in the span of each task's rows.
         self._inside = self._basis.times(self._root * rows.loss.y)
 
-    def nearest(self, size: float) -> float:
-        return (
-            float(_RUNG ** np.round(np.log(size) / np.log(_RUNG)))
-            if self.rows.effects.size and size
-            else size
-        )
+    def nearest(self, tau: float, sigma: float) -> tuple[float, float]:
+        pairs = zip((tau, sigma), self._sizes, strict=True)
+        if all(old / _KEEP <= new <= old * _KEEP for new, old in pairs):
+            return self._sizes
+        return (_on_rung(tau), _on_rung(sigma)) if self.rows.effects.size else (tau, sigma)
 
-    def prepare(self, tau: float, sigma: float, share: Share) -> None:
-        super().prepare(tau, sigma, share)
-        self._system = self._factorise(tau, sigma)
-        self._target = self._system.whitener.times(self._inside)
+    def prepare(self, tau: float, sigma: float, segment: Segment) -> None:
+        super().prepare(tau, sigma, segment)
+        if self._sizes != (tau, sigma):
+            vars(self).pop("_system", None)  # so that the next one reuses its memory
+            self._system, self._sizes = self._factorise(tau, sigma), (tau, sigma)
+            self._target = self._system.whitener.times(self._inside)
 
-    def step(self, fibres: Floats) -> Floats:
+    def step(self, fibres: Reals) -> Reals:
         descent, self.beta, self._residual = self._system.solve(fibres, self._target, self.beta)
         return descent
 
     def curvature(self, fibres: Floats) -> float:
         return float(self._root**2 @ self.rows.predict(fibres) ** 2)
 
-    def theta(self) -> Floats:
-        """The dual point at the last step."""
-        return self.rows.loss.y - self._fitted()
+    def response(self, fibres: Reals) -> tuple[Reals, Reals]:
+        """How G and the whitened residual change when S does by these fibres."""
+        descent, _, residual = self._system.solve(
+            fibres, np.zeros(len(self._target)), np.zeros(len(self.beta))
+        )
+        return descent, residual
 
-    def _fitted(self) -> Floats:
-        inside = self._inside - self._system.whitener.transposed_times(self._residual)
+    def theta(self, change: Reals | float = 0.0) -> Floats:
+        """The dual point at the last step, after this `change` to its whitened residual."""
+        return self.rows.loss.y - self._fitted(np.add(self._residual, change, dtype=float))
+
+    def _fitted(self, residual: Floats) -> Floats:
+        inside = self._inside - self._system.whitener.transposed_times(residual)
         return self._basis.transposed_times(inside) / self._root
 
 
@@ -97,16 +81,16 @@ class SplitProx(QuadraticProx):
         self.n_state = len(start.z)
         self._z, self._theta = start.z, start.theta
         distances = np.abs(rows.loss.y - np.median(rows.loss.y))
-        self._far = 20 * float(np.median(distances[distances > 0])) if distances.any() else 1e100
+        self._far = _FAR * float(np.median(distances[distances > 0])) if distances.any() else 1e100
         self._least_sigma = 1 / rows.loss.curvature
         # Near an exact fit the objective vanishes but θ need not, and a σ that followed it would lose θ to rounding.
-        self._least_sigma = max(self._least_sigma, 1e-3 * self.balanced_sigma())
+        self._least_sigma = max(self._least_sigma, _LEAST_SIGMA * self.balanced_sigma())
 
-    def prepare(self, tau: float, sigma: float, share: Share) -> None:
-        super().prepare(tau, sigma, share)
-        self._share, self._unit = share, self._root / np.sqrt(sigma)
+    def prepare(self, tau: float, sigma: float, segment: Segment) -> None:
+        super().prepare(tau, sigma, segment)
+        self._segment, self._unit = segment, self._root / np.sqrt(sigma)
         self._step = sigma / self.rows.metric
-        share.state[:] = self._unit * (self._z - self._step * self._theta)
+        segment.u[:] = self._unit * (self._z - self._step * self._theta)
 
     def revise(self) -> bool:
         near = self.rows.near(self._z)
@@ -116,16 +100,16 @@ class SplitProx(QuadraticProx):
         return True
 
     def shrink(self) -> None:
-        point = self._share.state / self._unit
+        point = self._segment.u / self._unit
         self._theta = self.rows.loss.prox(point, self._step, self._z)
         self._z = point + self._step * self._theta
-        np.multiply(self._unit, self._z, out=self._share.primal)
+        np.multiply(self._unit, self._z, out=self._segment.x)
 
-    def step(self, fibres: Floats) -> Floats:
+    def step(self, fibres: Reals) -> Reals:
         self._inside = self._basis.times(self._root * (self._z + self._step * self._theta))
         self._target = self._system.whitener.times(self._inside)
         descent = super().step(fibres)
-        np.multiply(self._unit, self._fitted() - self._z, out=self._share.change)
+        np.multiply(self._unit, self._fitted(self._residual) - self._z, out=self._segment.f)
         return descent
 
     def balanced_sigma(self) -> float:
@@ -141,7 +125,7 @@ class SplitProx(QuadraticProx):
             return self.sigma
         return max(objective / spread, self._least_sigma)
 
-    def theta(self) -> Floats:
+    def theta(self, change: Reals | float = 0.0) -> Floats:
         return self._theta
 
 
@@ -166,6 +150,10 @@ class EffectsRefit:
                 (t for t in 0.5 ** np.arange(30) if rows.fit(z + t * shift, beta + t * step) <= before), 0
             )
         return beta + step
+
+
+def _on_rung(size: float) -> float:
+    return math.pow(_RUNG, round(math.log(size, _RUNG))) if size else size
 
 
 def data_prox(rows: GroupedRows, start: Start, factorise: Factorise) -> QuadraticProx:

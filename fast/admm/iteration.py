@@ -1,52 +1,62 @@
-"""ADMM in its Douglas-Rachford form, with Anderson acceleration and step sizes that tune themselves.
+"""ADMM in its Douglas-Rachford form, for F(W, β) + h(W). On a state u, in units that absorb the step sizes:
 
-The state u is the sum of a primal part, which one prox recovers, and a dual part. Each iteration reflects u
-through that prox, lets the data's side answer, and moves u by how much the two disagree.
+    x = prox_h(u)                       singular-value thresholding, in norm_prox.py
+    f = prox_F(2x − u) − x              a ridge regression for each task, in data_prox.py
+    u ← u + 1.8 f, extrapolated         anderson.py
+
+At geometrically spaced reviews the step sizes, the active set and the loss's metric are revised.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.admm.anderson import Anderson
-from convexmtl.fast.admm.norm_prox import Share, Splitting
+from convexmtl.fast.admm.norm_prox import Segment, Splitting
+from convexmtl.fast.admm.step_sizes import balanced_steps, revised_bias
 from convexmtl.fast.penalties import Form
 
 _RELAXATION = 1.8
-_FIRST_REVIEW = 5  # the step sizes are reviewed at this iteration, and at geometrically later ones
-_REVIEW_GROWTH = 2.4
+_COLD = 1.6  # one gradient step from W = 0 understates X, and with it the step sizes, by about this factor
+_FIRST_REVIEW, _REVIEW_GROWTH = 5, 2.4  # reviews come at iterations 5, 12, 28, 67, …
 _WATCH_FROM = 15  # the iteration from which the iterates' movement is a guide to the step size
 _WORTH_CHANGING = 1.9  # new step sizes cost a factorisation, and Anderson's history
-_SHORT_MEMORY, _LONG_MEMORY = 8, 50  # a small problem that proves slow gets the long one
+# Anderson's memory. A problem that proves slow gets the long one, as far as its history stays in cache.
+_SHORT_MEMORY, _LONG_MEMORY, _SLOW_FROM, _HISTORY_ENTRIES = 8, 50, 50, 200_000
+# Single precision halves the work on a state this large. It is left once the residual nears its rounding, which
+# the Gram matrices magnify by their condition; or, should something else stall it, at this iteration.
+_SINGLE_FROM, _SINGLE_ROUNDING, _SINGLE_UNTIL = 6_000, 1.5e-6, 100
+_SINGLE_RANGE = 1e6  # of ‖√τ G‖ and √τ, either side of 1: fourth powers must stay within the range of float32
 
 
 class DataProx(ABC):
-    """The data's side: it maps fibres S to G, such that S + τG is the prox of F at S.
+    """The prox of F: it maps fibres S to G, such that S + τG minimises F + ‖W − S‖² / (2τ).
 
-    A side may keep `n_state` numbers of its own in the state, under its own step size σ.
+    It may keep `n_state` numbers of its own in the state, under its own step size σ.
     """
 
     n_state = 0
     sigma = 1.0
 
     @abstractmethod
-    def step(self, fibres: Floats) -> Floats: ...
+    def step(self, fibres: Reals) -> Reals: ...
 
-    def nearest(self, size: float) -> float:
-        """The τ or σ near `size` that this side would rather have."""
-        return size
+    def nearest(self, tau: float, sigma: float) -> tuple[float, float]:
+        """The step sizes near these that suit this prox."""
+        return tau, sigma
 
-    def prepare(self, tau: float, sigma: float, share: Share) -> None:
+    def prepare(self, tau: float, sigma: float, segment: Segment) -> None:
         self.tau, self.sigma = tau, sigma
 
     def shrink(self) -> None:
-        """Write the primal part of this side's share."""
+        """x ← prox(u), on its own segment."""
         return
 
     def revise(self) -> bool:
-        """Change the metric of this side's share, if that pays; say whether it changed."""
+        """Change the metric of its segment, if that pays; say whether it changed."""
         return False
 
     def curvature(self, fibres: Floats) -> float:
@@ -60,92 +70,100 @@ class DataProx(ABC):
 class Admm:
     """Iterating yields an error that falls with the gap. `reflection` and `descent` are S and G at that time."""
 
-    def __init__(self, side: DataProx, split: Splitting, form: Form, descent: Floats) -> None:
-        self.side, self.split, self.form = side, split, form
+    def __init__(self, data: DataProx, split: Splitting, form: Form, descent: Floats) -> None:
+        self.data, self.split, self.form = data, split, form
         self.reflection = self.descent = descent
-        self._count, self._review = 0, _FIRST_REVIEW
-        self._bias = 1.0  # what watching the iterates has added to the balanced step sizes
+        self._count, self._review, self._bias = 0, _FIRST_REVIEW, 1.0
+        self._single = not data.n_state and len(split.active) * split.grid.size >= _SINGLE_FROM
 
     def __iter__(self) -> Iterator[float]:
         sizes = self._first_sizes()
         while True:
             sizes = yield from self._run(sizes)
 
-    def _run(self, sizes: Floats) -> Generator[float, None, Floats]:
+    def _run(self, sizes: list[float]) -> Generator[float, None, list[float]]:
         """Iterate under the step sizes (τ_1, …, τ_K, σ) until others look much better, and return those."""
-        side, split, grid = self.side, self.split, self.split.grid
-        own = len(split.blocks) * grid.size
-        state, primal, change = np.empty((3, own + side.n_state))
+        data, split, grid = self.data, self.split, self.split.grid
         wanted = split.total(sizes[:-1])
-        tau, sigma = side.nearest(wanted), side.nearest(float(sizes[-1]))
-        split.move(sizes[:-1] * (tau / (wanted or 1.0)), Share(state[:own], primal[:own], change[:own]))
-        side.prepare(tau, sigma, Share(state[own:], primal[own:], change[own:]))
-        memory, earlier = self._memory(len(state)), None
-        anderson = Anderson(len(state), memory, _RELAXATION)
+        tau, sigma = data.nearest(wanted, sizes[-1])
+        steps = [step * tau / wanted for step in sizes[:-1]]
+        self._single = self._single and self._fits_single(tau)
+        u, x, f = self._allocate(steps, tau, sigma)
+        memory, earlier = self._memory(len(u)), None
+        anderson = Anderson(len(u), memory, _RELAXATION)
         while True:
             split.shrink(self.form)
-            side.shrink()
+            data.shrink()
             if self._count == self._review * 3 // 5 >= _WATCH_FROM:
-                earlier = primal.copy(), state - primal
+                earlier = x.copy(), u - x
             if self._count == self._review:
                 self._review = int(self._count * _REVIEW_GROWTH)
-                if split.revise(self.descent) | side.revise():
+                if split.revise(self.descent) | data.revise():
                     return self._balanced_sizes()
                 if earlier is not None:
-                    factor = _imbalance(primal - earlier[0], state - primal - earlier[1])
-                    self._bias = max(self._bias * factor, 1e-2)
+                    self._bias = revised_bias(self._bias, x - earlier[0], u - x - earlier[1])
+                    for copy in split.active:  # a tracked subspace can miss a direction for good
+                        copy.thresholding.forget()
                 proposed = self._balanced_sizes()
-                change_of_size = np.maximum(proposed / sizes, sizes / proposed).max()
-                if change_of_size > _WORTH_CHANGING or self._memory(len(state)) > memory:
+                change = max(max(new / old, old / new) for new, old in zip(proposed, sizes, strict=True))
+                if change > _WORTH_CHANGING or self._memory(len(u)) > memory:
                     return proposed
-                split.forget()
             self.reflection = split.reflection()
-            self.descent = grid.fill(side.step(grid.fibres(self.reflection)))
-            split.disagree(self.reflection, self.descent)
-            residual = float(change @ change) ** 0.5
-            self._count += 1
-            yield split.gap_per_error * residual / (float(state @ state) ** 0.5 or 1.0)
-            anderson.advance(state, change, residual)
+            self.descent = grid.fill(data.step(grid.fibres(self.reflection)))
+            split.write_residual(self.reflection, self.descent)
+            length, residual = math.sqrt(np.dot(u, u)), math.sqrt(np.dot(f, f))
+            self._count, error = self._count + 1, residual / (length or 1.0)
+            yield split.gap_per_error * error
+            anderson.advance(u, f, length, residual)
+            if self._single and self._needs_double(error):
+                self._single = False
+                u, x, f = self._allocate(steps, tau, sigma)
 
-    def _first_sizes(self) -> Floats:
+    def _allocate(self, steps: list[float], tau: float, sigma: float) -> Reals:
+        own = len(steps) * self.split.grid.size
+        state = np.empty((3, own + self.data.n_state), np.float32 if self._single else float)
+        self.split.move(steps, Segment(*state[:, :own]))
+        self.data.prepare(tau, sigma, Segment(*state[:, own:]))
+        return state
+
+    def _fits_single(self, tau: float) -> bool:
+        pull = float(np.linalg.norm(self.descent)) * math.sqrt(tau)
+        sizes = pull, math.sqrt(tau)
+        return all(1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes) and not self._needs_double(
+            1e-3
+        )
+
+    def _needs_double(self, error: float) -> bool:
+        return not error > _SINGLE_ROUNDING * self._condition() or self._count >= _SINGLE_UNTIL
+
+    def _condition(self) -> float:
+        return max(1.0, *(copy.thresholding.condition for copy in self.split.active))
+
+    def _first_sizes(self) -> list[float]:
         """Take one proximal gradient step, and size the steps by the X and Y that it finds."""
-        split, ones = self.split, np.ones(len(self.split.blocks))
-        if split.blocks:
-            length = self.side.balanced_sigma() / (self._curvature(self.descent) or 1.0)
-            split.move(length / split.total(ones) * ones, Share(*np.empty((3, len(ones) * split.grid.size))))
+        split, count = self.split, len(self.split.active)
+        if count:
+            length = self.data.balanced_sigma() / (self._curvature(self.descent) or 1.0)
+            segment = Segment(*np.empty((3, count * split.grid.size)))
+            cold = not any(copy.x.any() for copy in split.active)
+            split.move([length / split.total([1.0] * count)] * count, segment)
             split.shrink(self.form)
             split.narrow()
-        return self._balanced_sizes()
+        *steps, sigma = self._balanced_sizes()
+        return [*(step * (_COLD if cold else 1) for step in steps), sigma]
 
-    def _balanced_sizes(self) -> Floats:
-        """1/τ_k is about the geometric mean of two curvatures: the loss's along W, and the norm's, ‖Y‖/‖X‖."""
-        split, sigma = self.split, self.side.balanced_sigma()
-        steps = np.zeros(0)
-        if split.blocks:
-            tensor = split.tensor()
+    def _balanced_sizes(self) -> list[float]:
+        sigma, steps = self.data.balanced_sigma(), []
+        if self.split.active:
+            tensor = self.split.tensor()
             curvature = self._curvature(tensor if tensor.any() else self.descent) / sigma
-            primal, dual = np.array([block.sizes() for block in split.blocks]).T
-            slack = not dual.any()
-            dual += 1e-12 * (curvature or 1.0) * primal.max() + 1e-150
-            pooled = primal.sum() / dual.sum()
-            if curvature:
-                ratios = (primal / dual).clip(pooled / 10, pooled * 10) * curvature
-                # A constraint may not bind at first, which says little: the steps then grow review by review.
-                ceiling = 30.0 * 100 ** min(self._count // 3, 4) if slack else 1e8
-                steps = split.step_factor * np.sqrt(ratios.clip(0.02, ceiling)) / curvature
-            else:
-                steps = np.full(len(primal), pooled or 1.0)
-        return np.append(self._bias * steps, self._bias * sigma if self.side.n_state else sigma)
+            steps = balanced_steps(self.split, curvature, self._count)
+        return [*(self._bias * step for step in steps), self._bias * sigma if self.data.n_state else sigma]
 
-    def _curvature(self, direction: Floats) -> float:
-        return self.side.curvature(self.split.grid.fibres(direction)) / (float(direction @ direction) or 1.0)
+    def _curvature(self, direction: Reals) -> float:
+        direction = np.asarray(direction, float)
+        return self.data.curvature(self.split.grid.fibres(direction)) / (float(direction @ direction) or 1.0)
 
     def _memory(self, size: int) -> int:
-        affordable = min(_LONG_MEMORY, 200_000 // (size or 1))
-        return affordable if self._count >= 50 and affordable >= 2 * _SHORT_MEMORY else _SHORT_MEMORY
-
-
-def _imbalance(primal_move: Floats, dual_move: Floats) -> float:
-    """Above 1 if it is the primal part that still has far to go, which longer steps help; below 1 if the dual."""
-    primal, dual = np.linalg.norm(primal_move), np.linalg.norm(dual_move)
-    return float(np.clip(primal / dual, 0.01, 100) ** 0.6) if primal and dual else 1.0
+        affordable = min(_LONG_MEMORY, _HISTORY_ENTRIES // (size or 1))
+        return affordable if self._count >= _SLOW_FROM and affordable >= 2 * _SHORT_MEMORY else _SHORT_MEMORY

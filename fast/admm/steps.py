@@ -7,10 +7,14 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Norm, Overlapped, Ridge
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.admm.data_prox import Factorise, data_prox
+from convexmtl.fast.admm.consensus import Consensus
+from convexmtl.fast.admm.data_prox import data_prox
+from convexmtl.fast.admm.dual_correction import corrected_theta, gain
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.iteration import Admm
-from convexmtl.fast.admm.norm_prox import Consensus, Sharing, Splitting
+from convexmtl.fast.admm.least_squares import Factorise
+from convexmtl.fast.admm.norm_prox import Splitting
+from convexmtl.fast.admm.sharing import Sharing
 from convexmtl.fast.admm.start import Start
 from convexmtl.fast.certificate import Candidate, DualNorm, Step
 from convexmtl.fast.grouped_rows import GroupedRows
@@ -30,10 +34,15 @@ def admm_steps(
     def dual_norm(fibres: Floats) -> DualNorm:
         return split.dual_norm(grid.fill(fibres))
 
-    def propose() -> Candidate:
-        return Candidate(split.point(admm.reflection, admm.descent, fit.beta), fit.theta(), dual_norm)
+    correctable = isinstance(split, Sharing) and rows.loss.quadratic and not isinstance(norm, Ridge)
 
-    return (Step(error, propose) for error in admm)
+    def propose() -> Candidate:
+        theta = corrected_theta(split, fit, admm.descent, share) if share < 1 else fit.theta()
+        return Candidate(split.point(admm.reflection, admm.descent, fit.beta), theta, dual_norm)
+
+    for error in admm:
+        share = gain(error) if correctable else 1.0
+        yield Step(error * share, propose)
 
 
 def splitting_for(grid: Grid, norm: Norm) -> Splitting:
@@ -44,7 +53,7 @@ def splitting_for(grid: Grid, norm: Norm) -> Splitting:
 
 def _load(split: Splitting, start: Start, descent: Floats) -> None:
     grid = split.grid
-    tensors = {block.unfolding.mode: np.zeros(grid.size) for block in split.blocks}
+    tensors = {copy.mode: np.zeros(grid.size) for copy in split.active}
     for part in start.parts:
         tensor = grid.inner(part.to_array())
         if isinstance(split, Sharing) and isinstance(part, Factored) and part.mode in tensors:
@@ -57,13 +66,13 @@ def _load(split: Splitting, start: Start, descent: Floats) -> None:
         if isinstance(split, Consensus)
         else [descent] * len(tensors)
     )
-    for block, tensor, share in zip(split.blocks, tensors.values(), shares, strict=True):
-        block.load(tensor, share)
+    for copy, tensor, share in zip(split.active, tensors.values(), shares, strict=True):
+        copy.load(tensor, share)
 
 
 def _shares(split: Splitting, earlier: Mapping[int, Floats], descent: Floats) -> list[Floats]:
     """The earlier split, with what it lacks of G dealt out by weight."""
-    modes = [block.unfolding.mode or 0 for block in split.blocks]
+    modes = [copy.mode or 0 for copy in split.active]
     shares = [split.grid.inner(earlier[mode]) if mode in earlier else 0.0 for mode in modes]
-    lack = (descent - sum(shares)) / sum(block.weight for block in split.blocks)
-    return [share + block.weight * lack for block, share in zip(split.blocks, shares, strict=True)]
+    lack = (descent - sum(shares)) / sum(copy.weight for copy in split.active)
+    return [share + copy.weight * lack for copy, share in zip(split.active, shares, strict=True)]

@@ -1,154 +1,111 @@
-"""Singular-value thresholding of a wide matrix that changes a little from one call to the next.
+"""Singular-value thresholding, the prox of the trace norm, of a wide matrix U that changes little between calls:
 
-All routes work on the short side. A tiny one is re-diagonalised from the last eigenvectors. While the rank is
-low, the leading subspace is followed rather than found again. Otherwise the Gram matrix is decomposed whole.
+    UUᵀ = Σ_j s_j² q_j q_jᵀ,    X = Σ_j (1 − threshold / s_j)₊ q_j q_jᵀ U
+
+While the rank is low, the leading q_j are tracked by one step of subspace iteration a call, and not found afresh.
 """
+
+import math
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast.linalg.jit import compiled
+from convexmtl.core.arrays import Floats, Reals
+from convexmtl.fast.linalg.jit import in_place
+from convexmtl.fast.linalg.subspace_iteration import subspace_iteration
+from convexmtl.fast.linalg.symmetric_eigen import eigh
 
-_GRAM_RESOLUTION = 1e-4  # below this share of the largest, squaring leaves singular values too few digits
-_TINY = 14
-_TRACK_FROM = 32
+_GRAM_CONDITION = 1e4  # past this ratio of s_1 to the threshold, squaring leaves too few digits
+_TRACK_FROM = 32  # a shorter side is decomposed whole in the time that tracking takes
+_SPARE, _SPARE_SHARE = (
+    4,
+    6,
+)  # so many more vectors than the rank are tracked, and a sixth of it, so that it can grow
+_TRACK_UP_TO = 0.7  # of the side: the eigenproblem then costs a third of the whole one
+_GRAM_PAYS = 6  # with a side of fewer times the vectors tracked, products with UUᵀ are cheaper than with U
+_ONE_PRODUCT = 16  # up to this side, applying the q_j together is no dearer than one at a time
 
 
 class Thresholding:
     def __init__(self, side: int) -> None:
         self._side = side
-        self._precise = False
+        self.condition = 1.0  # s_1 / threshold at the last call
         self.forget()
 
     def forget(self) -> None:
         """Make the next decomposition start afresh."""
         self._tracked = 0
-        self._rows = np.eye(self._side if self._side <= _TINY else 0)
 
-    def decompose(self, wide: Floats) -> Floats:
-        """The leading singular values, ascending."""
-        if self._precise:
-            _, values, rows = np.linalg.svd(np.linalg.qr(wide.T, mode="r"))
-            self._vectors, self._values = rows[::-1].copy().T, values[::-1].copy()
-        elif self._side <= _TINY:
-            self._values = _rediagonalise(wide @ wide.T, self._rows)
-            self._vectors = self._rows.T
+    def decompose(self, wide: Reals) -> Floats:
+        """The leading singular values, descending."""
+        if self.condition > _GRAM_CONDITION and self._side > 1:
+            _, self._values, self._rows = np.linalg.svd(np.linalg.qr(wide.T.astype(float), mode="r"))
         else:
-            squares, self._vectors = self._follow(wide) if self._tracked else np.linalg.eigh(wide @ wide.T)
-            self._values = np.sqrt(squares.clip(0))
+            squares, self._rows = self._track(wide) if self._tracked else eigh(wide @ wide.T)
+            self._values = np.sqrt(squares)
         return self._values
 
-    def shrink(self, wide: Floats, threshold: float, out: Floats) -> None:
-        """Lower the singular values of the matrix just decomposed by `threshold`, stopping at 0."""
-        self._threshold = threshold
-        self._precise = self._side > 1 and 0 < threshold < _GRAM_RESOLUTION * self._values[-1]
+    def shrink(self, wide: Reals, threshold: float, out: Reals) -> None:
+        """Write X for the matrix just decomposed."""
+        self._svd: tuple[Floats, Floats, Floats] | None = None
+        self._threshold, scaled = threshold, np.empty(self._rows.shape, wide.dtype)
+        rank = self.rank = _scale_rows(self._rows, self._values, threshold, scaled)
         if threshold == 0:
-            self._tracked, out[...] = 0, wide
-        elif self._side <= _TINY:
-            np.matmul(_filter(self._vectors.T, self._values, threshold), wide, out=out)
+            self._tracked, self.condition, out[...] = 0, 1.0, wide
+            return
+        self.condition, scaled = self._values[0] / threshold, scaled[:rank]
+        if self._side <= max(2 * rank, _ONE_PRODUCT):
+            np.matmul(np.dot(scaled.T, scaled), wide, out)
         else:
-            basis, rank = self.basis, self.rank
-            scaled = basis * (1 - threshold / self._values[len(self._values) - rank :])
-            if 2 * rank > self._side:
-                np.matmul(scaled @ basis.T, wide, out=out)
-            else:
-                np.matmul(scaled, basis.T @ wide, out=out)
-            wanted = rank + 4 + rank // 4
-            worthwhile = self._side >= max(_TRACK_FROM, 2 * wanted)
-            self._tracked = wanted if worthwhile and 2 * len(self._values) >= rank + wanted else 0
-
-    @property
-    def rank(self) -> int:
-        return len(self._values) - int(self._values.searchsorted(self._threshold, "right"))
+            np.matmul(scaled.T, scaled @ wide, out)
+        if self._side >= _TRACK_FROM:
+            wanted = rank + rank // _SPARE_SHARE + _SPARE
+            self._tracked = (
+                wanted
+                if wanted <= _TRACK_UP_TO * self._side and 2 * len(self._values) >= rank + wanted
+                else 0
+            )
 
     @property
     def basis(self) -> Floats:
-        """The short-side singular vectors of the last result."""
-        return self._vectors[:, len(self._values) - self.rank :]
+        """The q_j that the last X has, as columns."""
+        return self._rows[: self.rank].T
 
-    def svd(self, wide: Floats) -> tuple[Floats, Floats, Floats]:
-        """The last result as (short-side vectors, descending values, long-side vectors).
+    def svd(self, wide: Reals) -> tuple[Floats, Floats, Floats]:
+        """The last X as (short-side vectors, descending values, long-side vectors).
 
         The values are measured as lengths of rows, so their sum bounds the trace norm however inexact the vectors.
         """
-        basis = self.basis[:, ::-1].copy()
-        long = wide.T @ basis
-        lengths = np.sqrt(np.einsum("ij,ij->j", long, long))
-        kept = 1 - self._threshold / self._values[::-1][: len(lengths)]
-        return basis, lengths * kept, long / lengths.clip(1e-300)
+        if self._svd is None:
+            long = self._rows[: self.rank] @ np.asarray(wide, float)
+            lengths = np.sqrt(np.vecdot(long, long))
+            long /= np.maximum(lengths, 1e-300)[:, None]
+            self._svd = self.basis, lengths * (1 - self._threshold / self._values[: self.rank]), long.T
+        return self._svd
 
-    def _follow(self, wide: Floats) -> tuple[Floats, Floats]:
-        """Subspace iteration from the last vectors, then Rayleigh-Ritz."""
-        basis = self._vectors[:, -self._tracked :]
-        if self._side <= 6 * basis.shape[1]:
-            gram = wide @ wide.T
-            basis = np.linalg.qr(gram @ (gram @ basis))[0]
-            small = basis.T @ (gram @ basis)
+    def _track(self, wide: Reals) -> tuple[Floats, Floats]:
+        """One step of subspace iteration, then Rayleigh-Ritz."""
+        last = self._rows[: self._tracked].T.astype(wide.dtype, copy=False)
+        if self._side <= _GRAM_PAYS * self._tracked:
+            gram, unit = wide @ wide.T, float(self._values[0]) ** 2 or 1.0
+            basis = subspace_iteration(lambda q: gram @ (gram @ q / unit), last)
+            rounded = basis.astype(wide.dtype, copy=False)
+            small = rounded.T @ (gram @ rounded)
+            small = (small + small.T) / 2
         else:
-            basis = np.linalg.qr(wide @ (wide.T @ basis))[0]
-            image = basis.T @ wide
+            basis = subspace_iteration(lambda q: (q.T @ wide @ wide.T).T, last)
+            image = basis.T.astype(wide.dtype, copy=False) @ wide
             small = image @ image.T
-        squares, rotation = np.linalg.eigh(small)
-        return squares, basis @ rotation
+        squares, rotation = eigh(small)
+        return squares, rotation @ basis.T
 
 
-@compiled
-def _rediagonalise(gram: Floats, rows: Floats) -> Floats:
-    """Jacobi's method, started from the eigenvectors in `rows` and leaving the new ones there, ascending."""
-    n = len(gram)
-    image = np.zeros((n, n))  # rows @ gram, rotated along with rows
-    for i in range(n):
-        for j in range(n):
-            for k in range(n):
-                image[i, k] += rows[i, j] * gram[j, k]
-    squares = np.zeros(n)
-    for i in range(n):
-        for k in range(n):
-            squares[i] += image[i, k] * rows[i, k]
-    negligible = 1e-16 * squares.sum()
-    for _ in range(30):
-        largest = 0.0
-        for distance in range(1, n):  # neighbouring rotations share few rows, so the processor overlaps them
-            for p in range(n - distance):
-                q, coupling = p + distance, 0.0
-                for k in range(n):
-                    coupling += image[p, k] * rows[q, k]
-                if abs(coupling) <= negligible:
-                    continue
-                half = (squares[q] - squares[p]) / 2
-                tangent = coupling / (half + np.copysign(np.sqrt(half**2 + coupling**2), half))
-                c = 1 / np.sqrt(1 + tangent**2)
-                s = c * tangent
-                squares[p] -= tangent * coupling
-                squares[q] += tangent * coupling
-                for k in range(n):
-                    rows[p, k], rows[q, k] = c * rows[p, k] - s * rows[q, k], s * rows[p, k] + c * rows[q, k]
-                    image[p, k], image[q, k] = (
-                        c * image[p, k] - s * image[q, k],
-                        s * image[p, k] + c * image[q, k],
-                    )
-                largest = max(largest, abs(s))
-        if largest < 1e-4:  # convergence is quadratic, and the next call goes on from here
-            break
-    for p in range(1, n):
-        while p and squares[p - 1] > squares[p]:
-            squares[p - 1], squares[p] = squares[p], squares[p - 1]
-            for k in range(n):
-                rows[p - 1, k], rows[p, k] = rows[p, k], rows[p - 1, k]
-            p -= 1
-    for i in range(n):
-        squares[i] = np.sqrt(max(squares[i], 0.0))
-    return squares
-
-
-@compiled
-def _filter(rows: Floats, values: Floats, threshold: float) -> Floats:
-    """Σ_j (1 − threshold / value_j)₊ q_j q_jᵀ"""
-    out = np.zeros((len(rows), len(rows)))
-    for j in range(len(rows)):
-        if values[j] > threshold:
-            for i in range(len(rows)):
-                weight = (1 - threshold / values[j]) * rows[j, i]
-                for k in range(len(rows)):
-                    out[i, k] += weight * rows[j, k]
-    return out
+@in_place
+def _scale_rows(rows: Floats, values: Floats, threshold: float, out: Reals) -> int:
+    """Row j times √(1 − threshold / s_j), for each s_j above the threshold; and their number."""
+    rank = 0
+    while rank < len(values) and values[rank] > threshold:
+        root = math.sqrt(1 - threshold / values[rank])
+        for k in range(rows.shape[1]):
+            out[rank, k] = root * rows[rank, k]
+        rank += 1
+    return rank

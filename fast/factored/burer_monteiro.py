@@ -16,7 +16,8 @@ from convexmtl.core.norms import Latent
 from convexmtl.core.solution import Solution
 from convexmtl.core.tensors import Factored
 from convexmtl.fast import certificate
-from convexmtl.fast.admm.data_prox import EffectsRefit, Factorise
+from convexmtl.fast.admm.data_prox import EffectsRefit
+from convexmtl.fast.admm.least_squares import Factorise
 from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
 from convexmtl.fast.factored import lbfgs, operator_norm
 from convexmtl.fast.factored.component import Component, norm_of, sample

@@ -1,22 +1,33 @@
-"""Singular values of an unfolding, through the Gram matrix of its short side."""
+"""Singular values and vectors of a dense matrix, through the Gram matrix of its short side."""
+
+import math
 
 import numpy as np
+from scipy.linalg import lapack
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, Reals
+from convexmtl.fast.linalg.symmetric_eigen import eigh
+
+_CHOLESKY_FROM = (
+    24  # the side from which a Cholesky factor shows much the quickest that a norm is below a bound
+)
 
 
-def short(matrix: Floats) -> Floats:
+def wide(matrix: Reals) -> Reals:
     return matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
 
 
-def operator_norm(matrix: Floats) -> float:
-    """The largest singular value, which squaring does not harm."""
-    wide = short(matrix)
-    return float(np.sqrt(np.linalg.eigvalsh(wide @ wide.T)[-1].clip(0))) if wide.size else 0.0
+def operator_norm(matrix: Reals, least: float = 0.0) -> float:
+    """The largest singular value, which squaring does not harm; or `least` if that is more."""
+    a = wide(matrix)
+    gram = np.asarray(a @ a.T, float)
+    if least and len(a) >= _CHOLESKY_FROM and not lapack.dpotrf(least**2 * np.eye(len(a)) - gram)[1]:
+        return least
+    return max(least, math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))) if a.size else least
 
 
 def trace_norm(matrix: Floats) -> float:
     """Σ_j ‖q_jᵀ A‖ over the Gram eigenvectors: never below the trace norm, however inexact they are."""
-    wide = short(matrix)
-    rotated = np.linalg.eigh(wide @ wide.T)[1].T @ wide
-    return float(np.sqrt(np.einsum("ij,ij->i", rotated, rotated)).sum())
+    a = wide(matrix)
+    rotated = eigh(a @ a.T)[1] @ a
+    return float(np.sqrt(np.vecdot(rotated, rotated)).sum())

@@ -9,7 +9,7 @@ import pytest
 
 from convexmtl import ConvergenceWarning, Effect, Problem, datasets, fast, reference
 from convexmtl.fast import losses
-from convexmtl.fast.admm import data_prox
+from convexmtl.fast.admm import data_prox, dual_correction
 from convexmtl.fast.effects.problem_effects import ProblemEffects
 
 SAMPLE = datasets.make_regression((6, 5, 4), (2, 2, 2), rows_per_task=5, missing_tasks=0.2)
@@ -99,6 +99,37 @@ def test_threads_that_share_a_problem_agree():
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(lambda _: fast.solve(problem, alpha=0.01).weights, range(8))
     assert all((each == first).all() for each in others)
+
+
+@pytest.mark.parametrize("radius", [2.5e-3, 1e-5, 1e-8])
+def test_a_small_radius_under_the_overlapped_norm(radius):
+    problem = Problem.from_entries([[0, 0, 0], [0, 0, 0], [3, 0, 4]], [1, 1, 1], (5, 1, 5))
+    solution = fast.solve(problem, "overlapped", radius=radius, tol=radius / 100, max_iter=2_000)
+    # W = a e₀₀₀ has the norm 3a, and lowers the loss by 2a / 3 at first order.
+    assert 0.5 - solution.objective == pytest.approx(2 * radius / 9, rel=0.03)
+
+
+@pytest.mark.parametrize("norm", ["overlapped", "scaled_latent", "mode:1", "ridge"])
+@pytest.mark.parametrize("effects", [[], [Effect((2,), 0.01, [0, 3])]], ids=["plain", "effects"])
+def test_single_precision_gives_way_before_it_limits_the_proof(norm, effects):
+    sample = datasets.make_regression((12, 48, 12), (2, 3, 2), rows_per_task=6)
+    problem = sample.problem(effects=effects)
+    alpha = 0.2 * fast.alpha_max(problem, "latent")
+    for tol in (1e-3, 1e-10):
+        solution = fast.solve(problem, norm, alpha=alpha, tol=tol, max_iter=2_000)
+        checked = reference.certify(problem, solution)
+        assert checked.objective == pytest.approx(solution.objective, rel=1e-11)
+        assert checked.gap <= 1.01 * tol
+
+
+@pytest.mark.parametrize("form", [{"alpha": 0.01}, {"radius": 1.0}])
+def test_correcting_the_dual_point_saves_iterations(form, monkeypatch):
+    problem = datasets.make_regression().problem(intercept=True)
+    corrected = fast.solve(problem, **form, tol=1e-8)
+    monkeypatch.setattr(dual_correction, "_WORTHWHILE", 0)
+    plain = fast.solve(problem, **form, tol=1e-8)
+    assert corrected.objective == pytest.approx(plain.objective, rel=1e-8)
+    assert corrected.n_iter < 0.8 * plain.n_iter
 
 
 def test_the_solvers_load_no_heavy_library():

@@ -14,6 +14,9 @@ from convexmtl.fast.factored import operator_norm
 from convexmtl.fast.factored.unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.block_diagonal import Blocks
+from convexmtl.fast.linalg.block_factors import qr, whitened
+from convexmtl.fast.linalg.subspace_iteration import leading_span, orthonormal
+from convexmtl.fast.linalg.symmetric_eigen import eigh
 
 
 def dense(blocks):
@@ -31,10 +34,10 @@ def check_blocks(sizes, seed):
     u, v = (rng.standard_normal(size) for size in matrix.shape)
     np.testing.assert_allclose(blocks.times(v), matrix @ v, atol=1e-10)
     np.testing.assert_allclose(blocks.transposed_times(u), u @ matrix, atol=1e-10)
-    basis, factor = map(dense, blocks.qr())
+    basis, factor = map(dense, qr(blocks))
     np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
     np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-10)
-    inverse, white = map(dense, blocks.whitened(3.0))
+    inverse, white = map(dense, whitened(blocks, 3.0))
     np.testing.assert_allclose(
         inverse.T @ inverse, np.linalg.inv(np.eye(len(u)) + 3 * matrix @ matrix.T), atol=1e-10
     )
@@ -51,7 +54,7 @@ def test_nearly_collinear_columns_leave_the_basis_orthonormal(seed):
     rng = np.random.default_rng(seed)
     places = np.column_stack([[22, -100] + 1e-4 * rng.standard_normal((3, 2)), rng.integers(2, size=(3, 5))])
     matrix = np.hstack([places[rng.integers(3, size=9)], rng.integers(2, size=(9, 4))])
-    basis, factor = map(dense, Blocks(matrix.ravel(), np.array([0, 9]), np.array([0, 11])).qr())
+    basis, factor = map(dense, qr(Blocks(matrix.ravel(), np.array([0, 9]), np.array([0, 11]))))
     np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-12)
     np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
 
@@ -70,6 +73,26 @@ def test_sparse_products(threaded_from, monkeypatch):
     for first, second in (separate, unfolding.both(entries, left, right)):
         assert first == pytest.approx(matrix @ right)
         assert second == pytest.approx(matrix.T @ left)
+
+
+@given(st.integers(1, 24), st.integers(0, 30), st.integers(-60, 60), st.integers(0, 99))
+def test_eigenvalues_of_gram_matrices_of_any_rank_and_size(side, rank, power, seed):
+    rng = np.random.default_rng(seed)
+    root = rng.standard_normal((side, rank)) * rng.choice([0, 1e-6, 1, 1], (side, 1))
+    gram = root @ root.T + (seed % 2) * np.eye(side)  # with repeated eigenvalues, or zeros
+    values, rows = eigh(gram * 10.0**power)
+    values, rounding = values / 10.0**power, 1e-14 * (1 + gram.trace())
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(gram)[::-1], atol=rounding)
+    np.testing.assert_allclose(rows @ rows.T, np.eye(side), atol=1e-14)
+    np.testing.assert_allclose(rows.T * values @ rows, gram, atol=rounding)
+
+
+def test_subspace_iteration_finds_the_leading_span_and_survives_a_low_rank():
+    sizes = np.r_[9.0, 8.0, np.linspace(0, 1, 20)]
+    basis = leading_span(lambda q: sizes[:, None] * q, 22, 2, steps=15)
+    assert np.abs(basis[2:]).max() < 1e-10
+    basis = orthonormal(np.eye(5)[:, [0, 0, 1]])
+    np.testing.assert_allclose(basis.T @ basis, np.eye(3), atol=1e-14)
 
 
 def test_a_large_block_among_small_ones():

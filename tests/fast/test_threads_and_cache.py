@@ -27,7 +27,8 @@ print(twice(21))
 @pytest.mark.parametrize("first_out", [0, 1])
 def test_blas_gets_its_threads_back_in_whatever_order_callers_leave(first_out):
     def counts():
-        return {library.num_threads for library in threads._blas().lib_controllers}
+        # SCS brings a BLAS of its own, which is built for one thread.
+        return {each.num_threads for each in threads._blas().lib_controllers if "scs" not in each.filepath}
 
     if not (before := counts()):
         pytest.skip("threadpoolctl cannot see this BLAS")
@@ -57,15 +58,15 @@ def test_a_blas_that_cannot_be_seen_leaves_our_threads_on(monkeypatch):
     assert threads.available() == 2
 
 
+def run_loop(folder):
+    environment = {"PYTHONPATH": str(Path(__file__).parents[2]), "NUMBA_CACHE_DIR": str(folder)}
+    command = [sys.executable, folder / "loop.py"]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
 def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
     def compiles():
-        environment = {"PYTHONPATH": str(Path(__file__).parents[2]), "NUMBA_CACHE_DIR": str(tmp_path)}
-        done = subprocess.run(
-            [sys.executable, tmp_path / "loop.py"],
-            env=os.environ | environment,
-            capture_output=True,
-            text=True,
-        )
+        done = run_loop(tmp_path)
         assert done.stdout.split() == ["42"], done.stderr
         return "is compiling" in done.stderr
 
@@ -75,6 +76,16 @@ def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
         path.write_bytes(path.read_bytes()[:40])
     assert compiles()
     assert not compiles()
+
+
+def test_the_cache_follows_a_callee_in_another_file(tmp_path):
+    head = "from convexmtl.fast.linalg.jit import compiled\n"
+    (tmp_path / "loop.py").write_text(
+        f"{head}from inner import g\n@compiled\ndef f(): return g()\nprint(f())"
+    )
+    for value in ("1", "22"):
+        (tmp_path / "inner.py").write_text(f"{head}@compiled\ndef g(): return {value}")
+        assert run_loop(tmp_path).stdout.split() == [value]
 
 
 def test_a_cache_that_cannot_be_saved_costs_nothing(monkeypatch):
