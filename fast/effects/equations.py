@@ -8,18 +8,18 @@ With Z = [B F], the border and one nest, and F = QR level by level, block elimin
     LLᵀ = I + RΘRᵀ                                   one small factor per level
     S = Bᵀ(I − QQᵀ)B + (L⁻¹QᵀB)ᵀ(L⁻¹QᵀB) + Θ⁻¹        the Schur complement of the border
 
-so that a new θ never touches the rows. Several nests are solved by conjugate gradients, preconditioned by
-Σ_f C_f⁻¹ − (nests − 1) C_0⁻¹, where C_f is the system of the border with nest f, and C_0 of the border alone.
+so that a new θ never touches the rows. With several nests, the border and the first nest are eliminated like that, and
+the rest are found by conjugate gradients, each preconditioned by its own system with the border.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.effects.model_matrix import ModelMatrix
+from convexmtl.fast.effects.model_matrix import ModelMatrix, add_times
 from convexmtl.fast.linalg.block_diagonal import Blocks
 
 _DAMPING = 1e-14  # of ZᵀZ's diagonal: just above its rounding, so that S stays definite if a ridge is lost
@@ -41,7 +41,7 @@ class Reduced:
     factor: Blocks  # R
     inside: Floats  # QᵀB
     outside: Floats  # Bᵀ(I − QQᵀ)B
-    sign: float  # its multiple in the preconditioner
+    sign: float  # its multiple in the covariance: 1 for a nest, and 1 − nests for the border alone
 
     def project(self, v: Floats, border: Floats) -> tuple[Floats, Floats]:
         """Qᵀv and Bᵀ(I − QQᵀ)v, given Bᵀv."""
@@ -54,9 +54,9 @@ class Equations:
 
     def __init__(self, matrix: ModelMatrix) -> None:
         self.matrix, self.arrangement, self.gram, self.parts = matrix, matrix.arrangement, matrix.gram(), []
-        for nest in self.arrangement.nests:
+        for index, nest in enumerate(self.arrangement.nests):
             span, order = slice(nest.edges[0], nest.edges[-1]), nest.head.order
-            basis, factor = matrix.block_diagonal(nest).qr()
+            basis, factor = matrix.block_diagonal(index).qr()
             inside = matrix.projected(basis, order)
             self.parts.append(Reduced(span, order, basis, factor, inside, self.gram - inside.T @ inside, 1.0))
         self.direct = len(self.parts) < 2
@@ -70,9 +70,9 @@ class Equations:
         """The diagonal of ZᵀZ."""
         return np.concatenate([self.gram.diagonal(), *(part.factor.squares() for part in self.parts)])
 
-    def project(self, v: Floats) -> list[tuple[Floats, Floats]]:
-        border = self.matrix.transposed_times(v, border=True)
-        return [part.project(v, border) for part in self.parts]
+    def project(self, v: Floats) -> tuple[Floats, Floats]:
+        """On the first nest."""
+        return self.parts[0].project(v, self.matrix.transposed_times(v, border=True))
 
 
 class NestFactor:
@@ -85,9 +85,11 @@ class NestFactor:
         self.coupling = self.inverse.times(part.inside)
         self.gram = part.outside + self.coupling.T @ self.coupling  # S without Θ⁻¹
         kept = np.flatnonzero(ratios[:width])
-        self.root = np.zeros((len(kept), width))  # S⁻¹ = rootᵀ root
-        schur = self.gram if len(kept) == width else self.gram[kept][:, kept]
-        self.root[:, kept], self.border_log_det = inverse_root(schur, self.ridges[kept], scales[kept])
+        if len(kept) == width:  # S⁻¹ = rootᵀ root, which is lower triangular
+            self.root, self.border_log_det = inverse_root(self.gram, self.ridges, scales)
+        else:
+            self.root, at = np.zeros((width, width)), np.ix_(kept, kept)
+            self.root[at], self.border_log_det = inverse_root(self.gram[at], self.ridges[kept], scales[kept])
 
     def solve(
         self, inside: Floats, outside: Floats, centre: Floats | None = None
@@ -116,22 +118,31 @@ class Factorisation:
         scales = equations.gram.diagonal()
         self.factors = [NestFactor(part, self.ratios, self.ridges, scales) for part in equations.parts]
 
-    def step(self, residual: Floats, coefficients: Floats) -> Floats:
-        """The preconditioned negative gradient. For one nest, it leads straight to the answer."""
-        step = np.zeros_like(coefficients)
-        for factor, projection in zip(self.factors, self.equations.project(residual), strict=True):
-            border, local, _ = factor.solve(*projection, -coefficients)
-            step[: len(border)] += factor.part.sign * border
-            step[factor.span] = local - coefficients[factor.span]
-        return step
+    def sweep(self, residual: Floats, u: Floats, *, every: bool = False) -> tuple[Floats, Floats]:
+        """A block Gauss-Seidel step δ from u, and Zδ. It solves for the border and the first nest.
+
+        With `every`, those must be solved for already, and the other nests move before them.
+        """
+        matrix, first, n_border = self.equations.matrix, self.factors[0], len(self.equations.gram)
+        step, moved, centre = np.zeros_like(u), 0.0, -u
+        if every and not self.equations.direct:
+            moved, scores = np.zeros_like(residual), _scaled(first.ridges, u[:n_border])  # Bᵀ residual
+            for factor, terms in zip(self.factors[1:-1], matrix.nests[1:], strict=True):
+                local = factor.solve(*factor.part.project(residual, scores), centre)[1]
+                step[factor.span] = local - u[factor.span]
+                add_times(terms, step, moved)
+            residual = residual - moved
+        step[:n_border], local, _ = first.solve(*self.equations.project(residual), centre)
+        step[first.span] = local - u[first.span]
+        return step, matrix.times(step[: max(first.span.stop, n_border)]) + moved
 
     def improve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
         """u and the residual v − Zu. They are found as a change to `guess`, so that errors die away over calls."""
         if not self.equations.direct:
             return self.solve(v, guess, 0.0, _REDUCTION)[:2]
         residual = v - self.equations.matrix.times(guess)
-        step = self.step(residual, guess)
-        return guess + step, residual - self.equations.matrix.times(step)
+        step, moved = self.sweep(residual, guess)
+        return guess + step, residual - moved
 
     def solve(
         self, v: Floats, guess: Floats, tol: float, reduction: float = 0.0
@@ -143,10 +154,12 @@ class Factorisation:
         """
         u = _scaled(1.0 * (self.ratios > 0), guess)
         residual = v - self.equations.matrix.times(u)
+        if not self.equations.direct:
+            step, moved = self.sweep(residual, u)
+            u, residual = u + step, residual - moved
         direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), np.inf, None
         for _ in range(MAX_CG_STEPS):
-            step, pull = self.step(residual, u), _scaled(self.ridges, u)
-            moved = self.equations.matrix.times(step)
+            (step, moved), pull = self.sweep(residual, u, every=True), _scaled(self.ridges, u)
             excess = (_dot(residual, moved) - _dot(pull, step)).clip(_TINY)
             goal = reduction * excess + _ROUNDING * _dot(v, v) + _TINY if goal is None else goal
             direction, image = step + excess / previous * direction, moved + excess / previous * image
@@ -170,6 +183,11 @@ def inverse_root(gram: Floats, ridges: Floats, scales: Floats) -> tuple[Floats, 
             log_det = 2 * float(np.log(upper.diagonal()).sum())
             return lapack.dtrtri(upper, overwrite_c=True)[0].T, log_det
     raise ValueError("the effects' cross-products overflow: rescale the features or the weights")
+
+
+def lower_times(lower: Floats, right: Floats) -> Floats:
+    """The product of a lower triangular matrix with another, in half the usual time."""
+    return blas.dtrmm(1.0, lower.T, right, trans_a=True) if right.size else right
 
 
 def _scaled(factors: Floats, rows: Floats) -> Floats:

@@ -22,13 +22,12 @@ _FAINT = 1e-6  # of the mean weight: a lighter row counts as part of an observat
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
-    variances: Floats
-    noise: float
-    n_steps: int
-    short: float  # what more steps of REML were expected to add to the log evidence; 0 within the tolerance
-    residual_count: float  # the observations, less the unpenalised columns
     point: Evaluation = field(repr=False)
+    noise: float
+    residual_count: float  # the observations, less the unpenalised columns
     refused: Floats = field(repr=False)  # see `WorkingSet`
+    n_steps: int = 0
+    short: float = 0.0  # what more steps of REML were expected to add to the log evidence
 
     def __post_init__(self) -> None:
         if not self.point.solved:
@@ -39,7 +38,11 @@ class MixedFit:
         """The posterior for another target, at these variances and weights. Nothing is factorised again."""
         point, before = self.point, self.point.target
         target = Response(point.equations, before.blocks, before.root, as_target(y, len(before.root)))
-        return replace(self, point=Evaluation(target, point.system, SOLVED, point.coefficients))
+        return replace(self, point=Evaluation(target, point.determinant, SOLVED, point.coefficients))
+
+    @cached_property
+    def variances(self) -> Floats:
+        return self._of_kept(self.noise * self.point.ratios)
 
     @property
     def converged(self) -> bool:
@@ -101,9 +104,9 @@ class MixedFit:
         return self.point.equations.arrangement
 
     def _of_kept(self, values: Floats) -> Floats:
-        every = np.zeros(len(self.variances))
-        every[self._arrangement.chosen] = values
-        return every * (self.variances > 0)
+        every = np.zeros(len(self.refused))
+        every[self._arrangement.chosen] = values * (self.point.ratios > 0)
+        return every
 
 
 def observations(weights: Floats) -> Floats:

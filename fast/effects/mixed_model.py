@@ -18,7 +18,7 @@ from convexmtl.fast.effects.groupings import Structure
 from convexmtl.fast.effects.likelihood import Evaluation, Response
 from convexmtl.fast.effects.mixed_fit import SOLVED, MixedFit, as_target, observations
 from convexmtl.fast.effects.model_matrix import ModelMatrix, side_by_side
-from convexmtl.fast.effects.reml import Ascent, Criterion
+from convexmtl.fast.effects.reml import Criterion
 from convexmtl.fast.effects.working_set import WorkingSet
 from convexmtl.fast.linalg.threads import cores
 
@@ -50,7 +50,7 @@ class MixedModel:
         chosen = np.flatnonzero(ratios)
         point = Evaluation(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], SOLVED)
         count = observations(weights).sum() - point.equations.estimable.sum()
-        return self._fit(Ascent(point, 0, 0.0), noise, count, np.full(len(ratios), -np.inf))
+        return MixedFit(point, noise, count, np.full(len(ratios), -np.inf))
 
     @cores()
     def reml(
@@ -105,7 +105,13 @@ class MixedModel:
             count, None if noise is None else _positive(noise, "noise"), centres, precisions, costs
         )
         search = WorkingSet(
-            target_on, first, ratios, refused, tol, MAX_STEPS if max_steps is None else max_steps
+            target_on,
+            self._elimination,
+            first,
+            ratios,
+            refused,
+            tol,
+            MAX_STEPS if max_steps is None else max_steps,
         )
         if noise is None and (held > 0).any():
             criterion = replace(criterion, noise=search.best_noise(criterion, held))
@@ -113,7 +119,9 @@ class MixedModel:
         if ascent.gain and max_steps is None:
             message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return self._fit(ascent, criterion.noise_at(ascent.point), count, refused)
+        return MixedFit(
+            ascent.point, criterion.noise_at(ascent.point), count, refused, ascent.n_steps, ascent.gain
+        )
 
     def _target(self, y: Floats, weights: Floats, chosen: tuple[int, ...]) -> Response:
         arrangement = self._arrangement
@@ -121,11 +129,6 @@ class MixedModel:
             arrangement = self._arrangement = Arrangement(self._structure, chosen, self._elimination(chosen))
         blocks, root = [*self.blocks, Block(None, 1, self.unpenalised)], np.sqrt(weights)
         return Response(Equations(ModelMatrix(arrangement, side_by_side(blocks, root))), blocks, root, y)
-
-    def _fit(self, ascent: Ascent, noise: float, count: float, refused: Floats) -> MixedFit:
-        variances = np.zeros(len(self.blocks))
-        variances[ascent.point.equations.arrangement.chosen] = noise * ascent.point.ratios
-        return MixedFit(variances, noise, ascent.n_steps, ascent.gain, count, ascent.point, refused)
 
     def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
         y = as_target(y, self.n_rows)

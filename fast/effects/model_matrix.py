@@ -7,7 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.covariance import Block
-from convexmtl.fast.effects.arrangement import Arrangement, Place, Span
+from convexmtl.fast.effects.arrangement import Arrangement, Place
 from convexmtl.fast.linalg.block_diagonal import Blocks, starts
 from convexmtl.fast.linalg.jit import compiled
 
@@ -32,21 +32,19 @@ class ModelMatrix:
             columns(arrangement.shared),
             terms(arrangement.border),
         )
-        self.nests = {nest: terms(nest.places) for nest in arrangement.nests}
-        self.terms = self.border + [term for nest in self.nests.values() for term in nest]
+        self.nests = [terms(nest.places) for nest in arrangement.nests]
 
     def times(self, u: Floats) -> Floats:
-        """Zu, for a vector or a matrix. If u has only the border's rows, Bu."""
+        """Zu, for a vector or a matrix. u may stop short after the border, or after a nest."""
         z = self.dense @ u[: self.dense.shape[1]]
-        for term in self.terms if len(u) > self.arrangement.n_border else self.border:
-            (_add_times if u.ndim == 1 else _add_times_matrix)(*term, u, z)
+        add_times(self._terms(len(u)), u, z)
         return z
 
     def transposed_times(self, v: Floats, *, border: bool = False) -> Floats:
         """Zᵀv, or Bᵀv."""
         out = np.zeros((self.arrangement.n_border if border else self.arrangement.size, *v.shape[1:]))
         out[: self.dense.shape[1]] = self.dense.T @ v
-        for term in self.border if border else self.terms:
+        for term in self._terms(len(out)):
             (_add_transposed_times if v.ndim == 1 else add_transposed_times_matrix)(*term, v, out)
         return out
 
@@ -59,11 +57,11 @@ class ModelMatrix:
                 _add_cross_product(*term, *earlier, gram)
         return np.tril(gram) + np.tril(gram, -1).T if self.border else gram
 
-    def block_diagonal(self, nest: Span) -> Blocks:
+    def block_diagonal(self, index: int) -> Blocks:
         """A nest's columns, once the rows are in the order of its head."""
-        head, terms, edges = nest.head, self.nests[nest], nest.edges
+        head, edges = self.arrangement.nests[index].head, self.arrangement.nests[index].edges
         matrix = Blocks(np.zeros(np.diff(edges) @ head.counts), starts(head.counts), edges - edges[0])
-        for term in terms:
+        for term in self.nests[index]:
             _pack(*term, head.order, matrix.rows, edges, matrix.values)
         return matrix
 
@@ -74,6 +72,15 @@ class ModelMatrix:
         for term in self.border:
             _add_projection(*term, order, basis.values, basis.rows, basis.columns, out)
         return out
+
+    def _terms(self, n_columns: int) -> list[RandomTerm]:
+        nests = zip(self.arrangement.nests, self.nests, strict=True)
+        return self.border + [term for nest, terms in nests if nest.edges[0] < n_columns for term in terms]
+
+
+def add_times(terms: list[RandomTerm], u: Floats, z: Floats) -> None:
+    for term in terms:
+        (_add_times if u.ndim == 1 else _add_times_matrix)(*term, u, z)
 
 
 def side_by_side(blocks: list[Block], root: Floats) -> Callable[[list[int]], Floats]:

@@ -85,7 +85,7 @@ class ProblemEffects:
         rows = by_task.values.reshape(-1, self.width)
         matrix = ModelMatrix(arrangement, lambda blocks: rows.take(self._side_by_side(blocks), axis=1))
         equations, n_columns = Equations(matrix), sum(map(len, self._columns))
-        if len(rows) * self.width + self._n_tasks * n_columns < len(rows) * n_columns:
+        if equations.direct and len(rows) * self.width + self._n_tasks * n_columns < len(rows) * n_columns:
             equations.matrix = _ByTask(self, by_task, arrangement.n_border)
         return Factorisation(equations, 1 / (scale * self._ridges))
 

@@ -8,8 +8,8 @@
 Dividing by ρ turns the average information into an estimate of Fisher's, so that a balanced design needs one step
 from any start. At the optimum ρ = 1. The bound lets a variance reach 0: automatic relevance determination.
 
-A block may have a cost. It enters only if a score test promises to gain that, and once ℓ has settled, the blocks
-that gain less are dropped.
+A block may have a cost. It enters only if a score test promises to gain that. Once ℓ has nearly settled, the blocks
+that seem to gain less are dropped (backward elimination), and put back if ℓ then falls by more than their costs.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,9 @@ _ABSORBED = 1e-9  # a block that the others leave less than this share of has no
 _DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
 _CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
 _REACH = 300.0  # the factor by which a step may raise a θ: further off, rounding can hide the slope
-_ENTRIES = 2  # times that a block may be dropped for its cost, after which it stays out; so the search ends
+ROUGHLY = 0.2  # nats: as near to the top as a choice among blocks needs
+_SOLVE_SHARE = 0.02  # the error that conjugate gradients may leave in ℓ, as a share of a step's gain
+_ROUGHEST = 30.0  # nats: the most that a gain counts for there, and what a first step is expected to bring
 _RIVALS = 0.3  # the correlation in H from which dropping one block may make another worth its cost
 _PRIOR_REACH = 10.0  # the factor by which a step may lower a θ whose prior is quadratic in log θ only
 
@@ -74,55 +76,84 @@ class Criterion:
         return np.log(np.where(self.precisions > 0, ratios, 1.0)) - self.centres
 
 
-@dataclass(frozen=True)
 class Ascent:
-    point: Evaluation
-    n_steps: int
-    gain: float  # what one more step is expected to add to ℓ; 0 once that is within the tolerance
+    """From θ = `ratios`. `gain` is what one more step is expected to add to ℓ, and 0 once that is within tolerance."""
 
+    def __init__(self, target: Response, criterion: Criterion, ratios: Floats, guess: Floats | None) -> None:
+        self._target, self._criterion, self.n_steps, self.gain = target, criterion, 0, np.inf
+        block_of, energy = target.equations.arrangement.block_of, target.equations.energy
+        sizes, self._totals = (
+            np.bincount(block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
+        )
+        self._ceilings = MOST_RATIO * sizes / np.where(self._totals > 0, self._totals, 1.0)
+        self._barred, self._spared = np.zeros(len(ratios), bool), criterion.precisions > 0
+        self.point = Evaluation(target, ratios, self._accuracy(_ROUGHEST), guess)
 
-def maximise(target: Response, criterion: Criterion, ratios: Floats, tol: float, max_steps: int) -> Ascent:
-    """Climb from θ = `ratios` until a step promises less than `tol`."""
-    arrangement, energy = target.equations.arrangement, target.equations.energy
-    sizes, totals = (
-        np.bincount(arrangement.block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
-    )
-    ceilings = MOST_RATIO * sizes / np.where(totals > 0, totals, 1.0)
-    accuracy = tol / criterion.residual_count / 300  # the misfit's error, times ν, is the error of ℓ
-    point, n_steps, drops = Evaluation(target, ratios, accuracy), 0, np.zeros(len(ratios))
-    while True:
-        terms, ratios = point.derivatives, point.ratios
-        gradient, hessian = criterion.quadratic(point, tol)
-        surplus = point.gains(criterion.noise_at(point)) - criterion.costs
-        enters = (surplus > 0) & (terms.traces > _ABSORBED * totals) & (drops < _ENTRIES)
+    def climb(self, tol: float, max_steps: int) -> None:
+        """Until a step promises less than `tol`, and every block is worth its cost."""
+        before = None  # the last drop, until it has paid
+        while True:
+            point = self.point
+            surplus = point.gains(self._criterion.noise_at(point)) - self._criterion.costs
+            gradient, hessian = self._criterion.quadratic(point, tol)
+            goal, gain = self._step(gradient, hessian, surplus)
+            if before is not None and self._net(point) >= self._net(before):
+                before = None
+            weakest = _weakest(np.where((point.ratios > 0) & ~self._spared, surplus, 0.0), hessian)
+            enough = tol if before is None and not weakest.any() else max(tol, ROUGHLY)
+            spent = self.n_steps >= max_steps
+            if gain > enough and not spent and self._search(goal, gain, enough):
+                continue
+            if point.tol > self._accuracy(enough):
+                self.point = Evaluation(
+                    self._target, point.determinant, self._accuracy(enough), point.coefficients
+                )
+            elif before is not None:
+                dropped = self._barred & (before.ratios > 0)
+                self._spared |= dropped & (surplus >= min(surplus[dropped].max(), 0))
+                self.point, self._barred, before = before, self._barred & ~dropped, None
+            elif weakest.any() and not spent:
+                self._barred, before = self._barred | weakest, point
+                self.point = Evaluation(self._target, point.ratios * ~weakest, point.tol, point.coefficients)
+            else:
+                self.gain = gain * (spent and gain > tol)
+                return
+
+    def _step(self, gradient: Floats, hessian: Floats, surplus: Floats) -> tuple[Floats, float]:
+        """θ + δ, and what it is expected to gain."""
+        ratios, ceilings = self.point.ratios, self._ceilings
+        enters = (surplus > 0) & (self.point.derivatives.traces > _ABSORBED * self._totals) & ~self._barred
         moves = ~np.isnan(surplus) & ((ratios < ceilings) | (gradient < 0))
         free = np.where(ratios > 0, moves, enters) & (hessian.diagonal() > 0)
-        floors = np.where(criterion.precisions > 0, ratios / _PRIOR_REACH, 0.0)
-        goal, gain = ratios.copy(), 0.0
-        if free.any():
-            above, gain = _newton(gradient[free], hessian[free][:, free], (ratios - floors)[free])
-            goal[free] = floors[free] + above
+        if not free.any():
+            return ratios, 0.0
+        goal, floors = ratios.copy(), np.where(self._criterion.precisions > 0, ratios / _PRIOR_REACH, 0.0)
+        above, gain = _newton(gradient[free], hessian[free][:, free], (ratios - floors)[free])
+        goal[free] = floors[free] + above
         reach = _REACH / np.max(goal / (ratios + ceilings / MOST_RATIO + 1e-300), initial=_REACH)
-        gain *= reach * (2 - reach)
-        if n_steps >= max_steps:
-            return Ascent(point, n_steps, gain * (gain > tol))
-        value, n_steps, previous = criterion(point), n_steps + 1, point
-        for cut in _CUTS if gain > tol else ():
-            moved = np.minimum((1 - cut * reach) * ratios + cut * reach * goal, np.maximum(ceilings, ratios))
-            rough = accuracy * np.clip(gain, tol, 100.0) / tol  # far from the optimum, a rough solve will do
-            trial = Evaluation(target, np.where(free, moved, ratios), rough, point.coefficients)
-            if criterion(trial) > value:
-                point = trial
-            if point is trial or cut * gain <= tol / 10:  # what is left to gain is lost in rounding
-                break
-        if point is previous:
-            dropped = _weakest(np.where((ratios > 0) & (criterion.precisions == 0), surplus, 0.0), hessian)
-            if not dropped.any():
-                return Ascent(point, n_steps - 1, 0.0)
-            point, drops = (
-                Evaluation(target, ratios * ~dropped, accuracy, point.coefficients),
-                drops + dropped,
+        return goal if reach == 1 else ratios + reach * (goal - ratios), gain * reach * (2 - reach)
+
+    def _search(self, goal: Floats, gain: float, tol: float) -> bool:
+        """Backtracking. It says whether it moved."""
+        point, value = self.point, self._criterion(self.point)
+        for cut in _CUTS:
+            moved = np.minimum(
+                point.ratios + cut * (goal - point.ratios), np.maximum(self._ceilings, point.ratios)
             )
+            trial = Evaluation(self._target, moved, self._accuracy(gain), point.coefficients)
+            if self._criterion(trial) > value:
+                self.point, self.n_steps = trial, self.n_steps + 1
+                return True
+            if cut * gain <= tol / 10:  # what is left to gain is lost in rounding
+                break
+        return False
+
+    def _net(self, point: Evaluation) -> float:
+        return self._criterion(point) - float(np.nansum(self._criterion.costs[point.ratios > 0]))
+
+    def _accuracy(self, gain: float) -> float:
+        """The misfit's relative error, times ν / 2, is the error of ℓ."""
+        return 2 * _SOLVE_SHARE * min(gain, _ROUGHEST) / self._criterion.residual_count
 
 
 def _weakest(surplus: Floats, hessian: Floats) -> NDArray[np.bool_]:

@@ -54,7 +54,7 @@ def _drawn_residuals(point: Evaluation, n_draws: int) -> Floats:
             at = arrangement.positions(b)
             coefficients[at] = ratio**0.5 * _signs(b + 1, (*at.shape, n_draws))
     if equations.direct:
-        return noise - equations.matrix.times(system.step(noise, coefficients))
+        return noise - system.sweep(noise, coefficients)[1]
     targets = noise + equations.matrix.times(coefficients)
     return system.solve(targets, coefficients, _EXCESS / len(noise))[1]
 

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast.effects.elimination import Elimination
 from convexmtl.fast.effects.likelihood import Evaluation, Response
-from convexmtl.fast.effects.reml import MOST_RATIO, Ascent, Criterion, maximise
+from convexmtl.fast.effects.reml import MOST_RATIO, ROUGHLY, Ascent, Criterion
 from convexmtl.fast.effects.score_test import margins
 
 _ADMITTED = 6  # blocks a round, or as many as are kept: while a strong one is missing, its neighbours pass
@@ -27,6 +28,7 @@ class WorkingSet:
     """The state of the search. The arrays have an entry for every block, and are updated in place."""
 
     target_on: Callable[[tuple[int, ...]], Response]
+    elimination: Callable[[tuple[int, ...]], Elimination]
     chosen: tuple[int, ...]
     ratios: Floats
     refused: Floats  # the margin at which each block was last tried in vain, or −∞
@@ -35,15 +37,17 @@ class WorkingSet:
 
     def ascend(self, criterion: Criterion, fixed: Floats) -> Ascent:
         """`fixed` has NaN for the variances to estimate."""
-        ratios, n_steps, trials = self.ratios, 0, np.zeros(len(fixed))
+        ratios, trials = self.ratios, np.zeros(len(fixed))
         entering: list[int] = []
         ratios[fixed > 0] = fixed[fixed > 0] / (criterion.noise or 1.0)
+        ascent: Ascent | None = None
         while True:
-            chosen, target = list(self.chosen), self.target_on(self.chosen)
-            ascent = maximise(
-                target, criterion.on(chosen), ratios[chosen], self.tol, self.max_steps - n_steps
-            )
-            ratios[chosen], n_steps = ascent.point.ratios, n_steps + ascent.n_steps
+            chosen, target, last = list(self.chosen), self.target_on(self.chosen), ascent
+            guess = None if last is None else last.point.coefficients_for(target.equations.arrangement)
+            ascent = Ascent(target, criterion.on(chosen), ratios[chosen], guess)
+            ascent.n_steps = last.n_steps if last else 0
+            ascent.climb(max(self.tol, ROUGHLY), self.max_steps)
+            ratios[chosen] = ascent.point.ratios
             trials[chosen] += 1
             self.refused[ratios > 0] = -np.inf
             outside = np.flatnonzero(np.isnan(fixed) & (trials < _MOST_TRIALS) & (ratios == 0))
@@ -51,8 +55,11 @@ class WorkingSet:
             entering = [] if ascent.gain or in_vain else self._entering(ascent.point, criterion, outside)
             following = tuple(sorted(np.flatnonzero(ratios).tolist() + entering))
             # Where the likelihood is approximate, it may be exact without the useless blocks.
-            if ascent.gain or following == self.chosen or (target.equations.direct and not entering):
-                return replace(ascent, n_steps=n_steps)
+            better = entering or (not target.equations.direct and len(self.elimination(following).nests) < 2)
+            if ascent.gain or following == self.chosen or not better:
+                ascent.climb(self.tol, self.max_steps)
+                ratios[chosen] = ascent.point.ratios
+                return ascent
             self.chosen = following
 
     def best_noise(self, criterion: Criterion, fixed: Floats) -> float:

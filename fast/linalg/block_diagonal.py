@@ -44,15 +44,11 @@ class Blocks:
         """Column g is the product with those entries of v that are in group g."""
         return _grouped_times(self.values, self.rows, self.columns, v, groups, n_groups)
 
-    def squares(self, left: Floats | None = None) -> Floats:
-        """The squared length of each column of A, or of leftᵀA."""
-        if left is None:
-            return _transposed_times(self.values**2, self.rows, self.columns, np.ones(self.rows[-1]))
-        return _projected_squares(self.values, self.rows, self.columns, left)
-
-    def scaled(self, factors: Floats) -> Blocks:
-        """Each row times its factor."""
-        return Blocks(self.values * factors.repeat(self._row_widths()), self.rows, self.columns)
+    def squares(self, less: Floats | None = None) -> Floats:
+        """The diagonal of AᵀA, or of Aᵀ(I − less lessᵀ)A."""
+        return _squares(
+            self.values, self.rows, self.columns, np.empty((self.rows[-1], 0)) if less is None else less
+        )
 
     def sparse(self) -> csr_array:
         widths = self._row_widths()
@@ -194,26 +190,29 @@ def _grouped_times(
 
 
 @compiled
-def _projected_squares(values: Floats, rows: Ints, columns: Ints, left: Floats) -> Floats:
+def _squares(values: Floats, rows: Ints, columns: Ints, less: Floats) -> Floats:
     out, at = np.zeros(columns[-1]), 0
     for t in range(len(rows) - 1):
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
-        a, own, piece = values[at : at + m * d].reshape(m, d), left[rows[t] : rows[t + 1]], out[columns[t] :]
+        a, own, piece = values[at : at + m * d].reshape(m, d), less[rows[t] : rows[t + 1]], out[columns[t] :]
         at += m * d
-        if m * d * left.shape[1] > 10 * _BLAS_WORK:
-            image = np.dot(a.T, own)
-            for j in range(d):
-                for k in range(left.shape[1]):
-                    piece[j] += image[j, k] ** 2
-            continue
         for i in range(m):
-            for h in range(i + 1):
-                overlap = 0.0
-                for k in range(left.shape[1]):
-                    overlap += own[i, k] * own[h, k]
-                overlap *= 1 + (h < i)
+            for j in range(d):
+                piece[j] += a[i, j] ** 2
+        if m * own.size > 10 * _BLAS_WORK:
+            image = np.dot(np.dot(own, own.T), a)
+            for i in range(m):
                 for j in range(d):
-                    piece[j] += overlap * a[i, j] * a[h, j]
+                    piece[j] -= a[i, j] * image[i, j]
+        elif own.size:
+            for i in range(m):
+                for h in range(i + 1):
+                    overlap = 0.0
+                    for k in range(less.shape[1]):
+                        overlap += own[i, k] * own[h, k]
+                    overlap *= 1 + (h < i)
+                    for j in range(d):
+                        piece[j] -= overlap * a[i, j] * a[h, j]
     return out
 
 

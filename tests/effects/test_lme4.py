@@ -62,6 +62,8 @@ def test_two_large_crossed_columns_come_close():
     """2,972 students by 1,128 lecturers, whose log determinant is approximated."""
     fit = fitted("InstEval", "y", ["service"], [(None, "s"), (None, "d"), (None, "dept")])
     assert not fit.point.equations.direct
-    assert [*fit.variances, fit.noise] == pytest.approx([0.1059978, 0.2652195, 0.006911696, 1.386501], rel=0.02)
+    assert [*fit.variances, fit.noise] == pytest.approx(
+        [0.1059978, 0.2652195, 0.006911696, 1.386501], rel=0.02
+    )
     assert fit.unpenalised == pytest.approx([3.282588, -0.09264172], abs=1e-3)
     assert np.sqrt(fit.covariance.of().diagonal()) == pytest.approx([0.02934552, 0.01338918], rel=0.05)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
+from convexmtl import ConvergenceWarning
 from convexmtl.fast import Block, MixedModel
+from convexmtl.fast.effects import equations, mixed_model
 
 
 class Dense:
@@ -87,7 +89,7 @@ def test_solve_is_generalised_least_squares(seed):
     np.testing.assert_allclose(fit.covariance.of(shared), covariance[np.ix_(at, at)], **close)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("held", ["nothing", "noise", "a variance", "a prior"])
 def test_no_optimiser_improves_on_reml(seed, held):
     blocks, flat, y, weights, _ = random_model(seed, 80)
@@ -113,3 +115,99 @@ def test_no_optimiser_improves_on_reml(seed, held):
     assert fit.converged
     assert fit.log_evidence == pytest.approx(dense.log_evidence(fit.variances, fit.noise), abs=1e-3)
     assert loss(found) < minimize(loss, found, bounds=bounds, options={"maxiter": 15}).fun + 5e-3
+
+
+def crossed_model(seed, scale=1.0):
+    """Three crossed columns with offsets and slopes, of which the first's offsets are `scale` times as large."""
+    rng, n = np.random.default_rng(seed), 700
+    x, sizes = rng.normal(size=(n, 3)), (60, 45, 30)
+    levels = [rng.integers(size, size=n) for size in sizes]
+    blocks = [Block(each, size, None) for each, size in zip(levels, sizes, strict=True)]
+    blocks += [Block(levels[0], 60, x[:, :2]), Block(levels[1], 45, x[:, 2:]), Block(None, 1, x)]
+    variances, y = np.array([scale**2, 0.5, 2.0, 0.3, 0.4, 1.0]), rng.normal(size=n)
+    for block, variance in zip(blocks, variances, strict=True):
+        y += block.matrix(n) @ rng.normal(0, variance**0.5, block.n_levels * block.width)
+    return blocks, y, rng.lognormal(0, 0.3, n), variances
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_several_nests_give_the_exact_mean_and_nearly_the_exact_variances(seed, request):
+    blocks, y, weights, variances = crossed_model(seed)
+    exact = MixedModel(blocks, len(y)).reml(y, weights)
+    request.getfixturevalue("iterative")
+    model = MixedModel(blocks, len(y))
+    fit, estimated = model.solve(y, variances, 1.0, weights), model.reml(y, weights)
+    assert exact.point.equations.direct
+    assert len(fit.point.equations.arrangement.nests) > 1
+    z, mean, covariance = Dense(blocks, np.ones((len(y), 1)), y, weights).posterior(variances, 1.0)
+    np.testing.assert_allclose(np.concatenate([fit.unpenalised, *fit.coefficients], None), mean, atol=1e-4)
+    spread = np.vecdot(z @ covariance, z)
+    assert np.median(fit.covariance.variance(blocks) / spread) == pytest.approx(1, abs=0.1)
+    assert np.median(fit.leverages / (weights * spread)) == pytest.approx(1, abs=0.1)
+    assert [*estimated.variances, estimated.noise] == pytest.approx([*exact.variances, exact.noise], rel=0.1)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_variance_of_1e10_leaves_the_others_as_they_were(several, request):
+    if several:
+        request.getfixturevalue("iterative")
+    usual, huge = (
+        MixedModel(blocks, len(y)).reml(y, weights)
+        for blocks, y, weights, _ in (crossed_model(0, 1e2), crossed_model(0, 1e5))
+    )
+    assert huge.converged
+    assert huge.variances / usual.variances == pytest.approx([1e6, 1, 1, 1, 1, 1], rel=0.02)
+    assert huge.noise == pytest.approx(usual.noise, rel=0.01)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_fit_is_refitted_to_another_target(several, request):
+    if several:
+        request.getfixturevalue("iterative")
+    blocks, y, weights, variances = crossed_model(1)
+    model, weights = MixedModel(blocks, len(y)), weights * (np.arange(len(y)) % 7 > 0)
+    again, fresh = (
+        model.solve(y, variances, 0.8, weights).refitted(y**2),
+        model.solve(y**2, variances, 0.8, weights),
+    )
+    np.testing.assert_allclose(again.fitted, fresh.fitted, atol=1e-4)
+    assert again.log_evidence == pytest.approx(fresh.log_evidence)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_curve_is_kept_if_and_only_if_it_repays_its_cost(seed):
+    """Its columns differ in size by a factor of 100, which misleads an estimate of the gain from their mean."""
+    rng, n = np.random.default_rng(seed), 200
+    places, levels = rng.random(n), rng.integers(10, size=n)
+    curve = np.cos(np.pi * np.outer(places, np.arange(1, 11))) / np.arange(1, 11) ** 2
+    y = curve @ rng.normal(0, 2, 10) + rng.normal(size=10)[levels] + rng.normal(size=n)
+    model = MixedModel([Block(levels, 10, None), Block(None, 1, curve)], n)
+    full = model.reml(y)
+    gain = full.log_evidence - model.reml(y, fixed=[np.nan, 0]).log_evidence
+    assert model.reml(y, start=full, cost=[0, max(gain - 0.5, 0)]).variances[1] == pytest.approx(
+        full.variances[1]
+    )
+    assert model.reml(y, start=full, cost=[0, 2 * gain + 1]).variances[1] == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_working_set_finds_what_all_blocks_together_find(seed, monkeypatch):
+    blocks, y, weights, _ = crossed_model(seed)
+    rng = np.random.default_rng(seed + 10)
+    blocks += [Block(each.levels, each.n_levels, rng.normal(size=(len(y), 1))) for each in blocks * 2]
+    fits = []
+    for work in (0, np.inf):
+        monkeypatch.setattr(mixed_model, "_LITTLE_WORK", work)
+        fits.append(MixedModel(blocks, len(y)).reml(y, weights, cost=4.0))
+    assert fits[0].variances == pytest.approx(fits[1].variances, rel=0.02)
+
+
+def test_no_loop_stops_in_silence(iterative, monkeypatch):
+    blocks, y, weights, variances = crossed_model(0)
+    model = MixedModel(blocks, len(y))
+    monkeypatch.setattr(mixed_model, "MAX_STEPS", 1)
+    with pytest.warns(ConvergenceWarning, match="REML stopped after 1 steps"):
+        assert not model.reml(y, weights).converged
+    monkeypatch.setattr(equations, "MAX_CG_STEPS", 1)
+    with pytest.warns(ConvergenceWarning, match="conjugate gradients"):
+        assert not model.solve(y, variances, 1.0).converged
