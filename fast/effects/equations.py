@@ -21,6 +21,7 @@ from scipy.linalg import blas, lapack
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.effects.model_matrix import ModelMatrix, add_times
 from convexmtl.fast.linalg.block_diagonal import Blocks
+from convexmtl.fast.linalg.block_factors import qr
 
 _DAMPING = 1e-14  # of ZᵀZ's diagonal: just above its rounding, so that S stays definite if a ridge is lost
 _ALIASED = 1e-12  # an unpenalised column is dropped if the others leave this share of its squared length
@@ -56,7 +57,7 @@ class Equations:
         self.matrix, self.arrangement, self.gram, self.parts = matrix, matrix.arrangement, matrix.gram(), []
         for index, nest in enumerate(self.arrangement.nests):
             span, order = slice(nest.edges[0], nest.edges[-1]), nest.head.order
-            basis, factor = matrix.block_diagonal(index).qr()
+            basis, factor = qr(matrix.block_diagonal(index))
             inside = matrix.projected(basis, order)
             self.parts.append(Reduced(span, order, basis, factor, inside, self.gram - inside.T @ inside, 1.0))
         self.direct = len(self.parts) < 2

@@ -8,9 +8,7 @@ from scipy.sparse import csr_array
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.linalg.jit import compiled
 
-_DEPENDENT = 1e-13  # a column is dropped once this share of its length is left
 _BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
-_LAPACK_WORK = 2_000_000  # from this many operations, a block is worth a call to LAPACK
 
 
 @dataclass(frozen=True)
@@ -64,30 +62,6 @@ class Blocks:
 
     def _row_widths(self) -> Ints:
         return np.diff(self.columns).repeat(np.diff(self.rows))
-
-    def qr(self) -> tuple[Blocks, Blocks]:
-        """Qᵀ and R with A = QR and QᵀQ = I. R has no more rows per block than A has rows or columns."""
-        heights, widths = np.diff(self.rows), np.diff(self.columns)
-        most = np.minimum(heights, widths)
-        q, r = np.empty(most @ heights), np.empty(most @ widths)
-        kept = np.zeros(len(self.rows), np.int64)
-        used = np.zeros(3, np.int64)  # of values, q and r
-        first = 0
-        for large in [*np.flatnonzero(heights * widths * most > _LAPACK_WORK).tolist(), len(heights)]:
-            _gram_schmidt(self.values, heights, widths, first, large, q, r, kept, used)
-            if large < len(heights):
-                block = self.values[used[0] :][: heights[large] * widths[large]]
-                basis, factor = np.linalg.qr(block.reshape(heights[large], -1))
-                q[used[1] :][: basis.size], r[used[2] :][: factor.size] = basis.T.ravel(), factor.ravel()
-                kept[large + 1] = kept[large] + len(factor)
-                used += (block.size, basis.size, factor.size)
-            first = large + 1
-        return Blocks(q[: used[1]], kept, self.rows), Blocks(r[: used[2]], kept, self.columns)
-
-    def whitened(self, variance: float, skipped: int = 0) -> tuple[Blocks, Blocks]:
-        """L⁻¹ and L⁻¹A, where LLᵀ = I + variance BBᵀ and B is A without each block's last `skipped` columns."""
-        inverse, white = _whiten(self.values, self.rows, self.columns, variance, skipped)
-        return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns)
 
 
 def starts(counts: Ints) -> Ints:
@@ -249,112 +223,3 @@ def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> t
         at += m * d
         square_at += m * m
     return inverse, log_det
-
-
-@compiled
-def _gram_schmidt(
-    values: Floats,
-    heights: Ints,
-    widths: Ints,
-    first: int,
-    last: int,
-    q: Floats,
-    r: Floats,
-    kept: Ints,
-    used: Ints,
-) -> None:
-    """Modified Gram-Schmidt on blocks `first` to `last`, appended to `q` and `r`."""
-    for t in range(first, last):
-        n, d = heights[t], widths[t]
-        a = values[used[0] : used[0] + n * d].copy().reshape(n, d)
-        used[0] += n * d
-        lengths = np.zeros(d)
-        for i in range(n):
-            for k in range(d):
-                lengths[k] += a[i, k] ** 2
-        rank, found = 0, q[used[1] :]
-        for j in range(d):
-            basis, left = found[rank * n : (rank + 1) * n], 0.0
-            for i in range(n):
-                basis[i] = a[i, j]
-                left += basis[i] ** 2
-            if left <= _DEPENDENT**2 * lengths[j]:
-                continue
-            if left < lengths[j] / 100:  # cancellation has cost the column its orthogonality: restore it
-                before, left = left, _orthogonalise(basis, found, rank)
-                if left < before / 4:
-                    continue
-            row = r[used[2] : used[2] + d]
-            used[1] += n
-            used[2] += d
-            scale = 1 / np.sqrt(left)
-            for k in range(d):
-                row[k] = 0.0
-            for i in range(n):
-                weight = basis[i] = scale * basis[i]
-                for k in range(d):
-                    row[k] += weight * a[i, k]
-            for i in range(n):
-                weight = basis[i]
-                for k in range(d):
-                    a[i, k] -= weight * row[k]
-            rank += 1
-            if rank == n:
-                break
-        kept[t + 1] = kept[t] + rank
-
-
-@compiled
-def _orthogonalise(vector: Floats, bases: Floats, count: int) -> float:
-    """Remove from `vector` its part along the first `count` of `bases`; return its squared length."""
-    n = len(vector)
-    for j in range(count):
-        basis, overlap = bases[j * n : (j + 1) * n], 0.0
-        for i in range(n):
-            overlap += basis[i] * vector[i]
-        for i in range(n):
-            vector[i] -= overlap * basis[i]
-    length = 0.0
-    for i in range(n):
-        length += vector[i] ** 2
-    return length
-
-
-@compiled
-def _whiten(
-    values: Floats, rows: Ints, columns: Ints, variance: float, skipped: int
-) -> tuple[Floats, Floats]:
-    """Gram-Schmidt on the rows of [I, √variance B], which never forms the ill-conditioned BBᵀ."""
-    size = 0
-    for t in range(len(rows) - 1):
-        size += (rows[t + 1] - rows[t]) ** 2
-    inverse, white = np.zeros(size), values.copy()
-    at = square_at = 0
-    for t in range(len(rows) - 1):
-        m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
-        a = white[at : at + m * d].reshape(m, d)
-        b = inverse[square_at : square_at + m * m].reshape(m, m)
-        at += m * d
-        square_at += m * m
-        for i in range(m):
-            b[i, i] = 1.0
-        for j in range(m):
-            for i in range(j, m):
-                overlap = 0.0
-                for k in range(d - skipped):
-                    overlap += a[i, k] * a[j, k]
-                overlap *= variance
-                for k in range(m):
-                    overlap += b[i, k] * b[j, k]
-                if i == j:
-                    scale = 1 / np.sqrt(overlap)
-                    for k in range(d):
-                        a[j, k] *= scale
-                    for k in range(m):
-                        b[j, k] *= scale
-                else:
-                    for k in range(d):
-                        a[i, k] -= overlap * a[j, k]
-                    for k in range(m):
-                        b[i, k] -= overlap * b[j, k]
-    return inverse, white
