@@ -1,23 +1,144 @@
 """Step 2: measure a kernel for each mode, and keep the Gaussian process on them if held-out sets prefer it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from convexmtl.core.arrays import Floats
 from convexmtl.core.gp import Posterior
-from convexmtl.multilinear.convex import ConvexFit
+from convexmtl.fast import cores, implement
+from convexmtl.multilinear.convex import ConvexFit, validated
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.predictor import Predictor
 from convexmtl.multilinear.model import Measurement
-from convexmtl.multilinear.tuning.folds import Validation
+from convexmtl.multilinear.posing import loss_rows
+from convexmtl.multilinear.refinement.components import ranks_of_sum
+from convexmtl.multilinear.refinement.last_solve import certified, with_measured
+from convexmtl.multilinear.refinement.observed import ObservedTensor
+from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
+from convexmtl.multilinear.refinement.slopes import with_slopes, worthwhile
+from convexmtl.multilinear.tuning.folds import Mask, Split, Validation
+
+ENOUGH_ROWS, ENOUGH_TASKS = 1_500, 40  # held out: they place a 90 % interval's coverage within 1 and 3 points
+MANY_ROWS = 20_000  # from which the last fit goes on from the validated one: a fifth more rows add no rank
 
 
 @dataclass(frozen=True, eq=False)
 class Refined:
+    """`mixed` is the last solve as a mixed model, and `posterior` the same as a Gaussian process."""
+
+    mixed: Effects
     predictor: Predictor
-    noise: float
     validation: Validation
     measurement: Measurement
     posterior: Posterior
 
+    @property
+    def noise(self) -> float:
+        return self.mixed.noise
 
+
+@cores()
 def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
     """None where the convex fit is as good."""
-    return None
+    effects = convex.pose.mixed
+    design = effects.rows.design
+    if not convex.splits or not refinable(effects.rows):
+        return None
+    trials = _trials(convex)
+    start, promise = None, 0.0
+    if convex.validation is not None:
+        start = convex.pose.predict(convex.tuned.solution, design) - design.offset + convex.pose.fixed(design)
+        promise = 1 - _ratio([each.to_beat for each in trials], [each.plain for each in trials])
+    grid = ObservedTensor(design.features, design.tasks, design.task_shape, effects.weights)
+    search = SchemeSearch(grid, effects, start, promise, seed)
+    if not search.promising:
+        return None
+
+    scheme, fit = search.choose(trials[0].kept, trials[0].judge, trials[0].plain)
+    slopes, z = worthwhile(grid, fit, trials[0].judge)
+    held_out = [z[trials[0].split.scored]]
+    for trial in trials[1:]:
+        if not fit.components:
+            return None
+        held_out.append(with_slopes(grid, search.fit(scheme, trial.kept), slopes)[trial.split.scored])
+    losses = [trial.loss(z) for trial, z in zip(trials, held_out, strict=True)]
+    if not fit.components or not _ratio(losses, [each.to_beat for each in trials]) < 1 - WORTH:
+        return None
+
+    if len(design) >= MANY_ROWS:
+        fit.keep_all()
+    elif (anew := search.fit(scheme, np.ones(len(design), bool))).components:
+        fit = anew
+    else:
+        fit.keep_all()
+    kernels = [*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes)]
+    ranks, sweeps, mixed = ranks_of_sum(grid, fit.components), fit.sweeps, with_measured(fit, kernels)
+    del grid, search, fit  # they hold as much as the certificate needs
+    posterior = certified(mixed)
+    validation = validated(convex.pose, [each.split for each in trials], held_out)
+    return Refined(mixed, mixed.predictor(), validation, Measurement(ranks, sweeps, posterior.residual), posterior)
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """One split, with the `convex` fit's z on the rows that it scores, or None if W = 0."""
+
+    effects: Effects
+    split: Split
+    convex: Floats | None
+
+    @cached_property
+    def kept(self) -> Mask:
+        return np.bincount(self.split.kept, minlength=len(self.effects.rows)) > 0
+
+    @cached_property
+    def plain(self) -> float:
+        """The loss of the effects alone."""
+        return self.judge(self.effects.solve(self.effects.response, self.effects.weights * self.kept).fitted)
+
+    @property
+    def to_beat(self) -> float:
+        return self.plain if self.convex is None else self.loss(self.convex)
+
+    def judge(self, z: Floats) -> float:
+        return self.loss(z[self.split.scored])
+
+    def loss(self, z: Floats) -> float:
+        """Of z on the rows scored."""
+        rows = self._rows
+        losses = implement(self.effects.family.loss, rows.y).value(z + rows.design.offset).clip(0)
+        whole = self.split.whole
+        means = [np.average(losses[kind], weights=rows.weights[kind]) for kind in (whole, ~whole) if kind.any()]
+        return float(math.prod(means) ** (1 / len(means)))
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return loss_rows(self.effects).take(self.split.scored)
+
+
+def _trials(convex: ConvexFit) -> list[_Trial]:
+    """The first of the convex fit's splits, until they hold out enough."""
+    effects, trials, found = convex.pose.mixed, [], convex.validation
+    tasks = effects.rows.design.groups(tuple(range(effects.rows.design.n_modes)))[0]
+    first, n_rows, n_tasks = 0, 0.0, 0
+    for split in convex.splits:
+        z = None if found is None else found.z[first : (first := first + len(split.scored))]
+        if z is not None and not len(z):
+            break
+        trials.append(_Trial(effects, split, z))
+        n_rows += effects.rows.counts[split.scored].sum()
+        n_tasks += len(np.unique(tasks[split.scored[split.whole]]))
+        if n_rows >= ENOUGH_ROWS and (n_tasks >= ENOUGH_TASKS or not split.whole.any()):
+            break
+    return trials
+
+
+def _ratio(losses: Sequence[float], others: Sequence[float]) -> float:
+    """The geometric mean over the splits, in which one fit that goes astray cannot outweigh the rest."""
+    tiny = np.finfo(float).tiny
+    return float(np.exp(np.mean(np.log(np.add(losses, tiny)) - np.log(np.add(others, tiny)))))

@@ -1,4 +1,4 @@
 """Step 2 of the default model: measure a kernel for each mode, by variational Bayes on a Tucker model.
 
-`search.refine` is the way in. Nothing is imported here, because a saved model needs `kronecker` alone.
+`multilinear.refining` drives it. Nothing is imported here, because a saved model needs `kronecker` alone.
 """

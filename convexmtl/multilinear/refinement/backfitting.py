@@ -1,75 +1,41 @@
-"""y = effects + Σ components + noise, fitted in turn, each to what the others leave."""
+"""z = effects + Σ components, fitted in turn, each to what the others leave of the working response."""
 
-from dataclasses import dataclass
-from typing import Protocol, Self
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.components import Joint, OneMode
+from convexmtl.multilinear.tuning.folds import Mask
 
-Component = Joint | OneMode
-Mask = NDArray[np.bool_]
+type Component = Joint | OneMode
 
 MAX_SWEEPS = 40
 _SETTLED = 0.03  # deviations of the noise; a sweep that moves the fit by less is the last
-_WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simpler one
+_HEAD_START = 3  # sweeps in which new components learn their priors before the effects answer them
 _LEAST_NOISE = 1e-12  # of the variance of y
 _WARMING = 1.5  # the growth of the noise in a sweep, while it is held down
 _WARM = 0.6  # the share of the whole noise at which it is let go
-
-
-class Effects(Protocol):
-    """A mixed model, fitted to one response under one set of weights."""
-
-    @property
-    def fitted(self) -> Floats: ...
-
-    @property
-    def freedom(self) -> float:
-        """The effective number of its coefficients."""
-
-    def refit(self, response: Floats, weights: Floats) -> Self:
-        """With the variances estimated again."""
-
-    def solve(self, response: Floats, weights: Floats) -> Self:
-        """At the same variances."""
-
-
-@dataclass(frozen=True, eq=False)
-class Target:
-    """y_i ~ N(z_i, noise / weights_i), where a `noise` of None is to be estimated. Row i stands for `counts`_i.
-
-    For another likelihood, these are its working response and weights at the start, and the methods are overridden.
-    """
-
-    y: Floats
-    weights: Floats
-    counts: Floats
-    noise: float | None = None
-
-    def working(self, z: Floats) -> tuple[Floats, Floats]:
-        """The response and weights of the least-squares problem that matches the likelihood near z."""
-        return self.y, self.weights
-
-    def losses(self, z: Floats) -> Floats:
-        return self.weights * (self.y - z) ** 2
+_FARTHEST = 8.0  # from the effects' log mean or log odds, where a Newton step may have overshot
 
 
 class Backfit:
-    """A fit to the rows that are `kept`; the others are only predicted. `base` is the effects' part of it."""
+    """A fit to the rows that are `kept`; the others are only predicted. `base` is the effects' part of it.
 
-    def __init__(self, target: Target, kept: Mask, effects: Effects, *, effects_first: bool) -> None:
+    y_i ~ N(z_i, noise / weights_i) are the working rows of the effects' family, renewed in each sweep.
+    """
+
+    def __init__(self, effects: Effects, kept: Mask, *, effects_first: bool) -> None:
         """Whichever goes first keeps what both the effects and the components could explain."""
-        self.target, self.kept, self.effects = target, kept, effects
-        self.y, self.weights = target.y, target.weights * kept
+        self.alone, self.effects, self.kept = effects, effects, kept
+        self.y, self.weights = effects.response, effects.weights * kept
         self.components: list[Component] = []
         self.base = np.full(len(kept), np.average(self.y, weights=self.weights))
         self.sweeps, self._freedom = 0, 1.0
         self._floor = _LEAST_NOISE * float(np.mean(self.weights * self.residuals**2))
         if effects_first:
-            self._fit_effects(self.effects.solve(self.y, self.weights))
+            self._fit_effects(effects.solve(self.y, self.weights))
         self.noise = self._estimate_noise()
 
     @property
@@ -84,13 +50,6 @@ class Backfit:
     def residuals(self) -> Floats:
         return self.y - self.fitted
 
-    def loss(self, z: Floats) -> float:
-        """On the rows that are held out."""
-        return float(self.target.losses(z)[~self.kept].sum())
-
-    def better(self, z: Floats, than: Floats) -> bool:
-        return self.loss(z) < (1 - _WORTH) * self.loss(than)
-
     def anneal(self, components: list[Component], cold: float) -> None:
         """Bring in new components, by deterministic annealing from `cold` times the noise.
 
@@ -102,21 +61,22 @@ class Backfit:
             self.noise = min(self._estimate_noise(), ceiling)
             self._sweep(components, learn=False)
 
-    def settle(self, head_start: int) -> None:
-        """Sweep until the fit stops moving. The effects join in after the components' `head_start`."""
+    def settle(self, head_start: int = _HEAD_START) -> None:
+        """Sweep until the fit stops moving, with the effects' variances estimated before and after."""
         for _ in range(head_start):
             self.noise = self._estimate_noise()
             self._sweep(self.components, learn=True)
         self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
-        if not self.components:
-            return
         for _ in range(MAX_SWEEPS):
+            if not self.components:
+                return
             before = self.fitted
             self._linearise()
             self._sweep(self.components, learn=True)
-            self.base = self.effects.solve(self.y - self.low_rank, self.weights).fitted
+            self._follow()
             # Held-out rows count too: they are the slowest to settle.
-            if np.mean(self.target.weights * (self.fitted - before) ** 2) <= _SETTLED**2 * self.noise:
+            moved = self.alone.weights @ (self.fitted - before) ** 2
+            if moved <= _SETTLED**2 * self.noise * self.alone.rows.counts.sum():
                 break
         self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
         self._linearise()
@@ -128,12 +88,24 @@ class Backfit:
         self.settle(head_start=1)
 
     def _linearise(self) -> None:
-        self.y, weights = self.target.working(self.fitted)
+        family, z = self.alone.family, self.fitted
+        if not family.gaussian:
+            z = z.clip(self.alone.fitted - _FARTHEST, self.alone.fitted + _FARTHEST)
+        self.y, weights = family.working(self.alone.rows, z)
         if not np.array_equal(weights := weights * self.kept, self.weights):
             self.weights = weights
             for each in self.components:
                 each.weigh(weights)
-        self.noise = self.target.noise or self._estimate_noise()
+        self.noise = 1.0 if family.loss.binary else self._estimate_noise()
+
+    def _follow(self) -> None:
+        """The effects at the same variances, from the same factorisation if the weights are the same too."""
+        effects, left = self.effects, self.y - self.low_rank
+        if effects.weights is self.weights:
+            self.effects = replace(effects, fit=effects.fit.refitted(left), response=left)
+        else:
+            self.effects = effects.solve(left, self.weights)
+        self.base = self.effects.fitted
 
     def _fit_effects(self, effects: Effects) -> None:
         self.effects, self.base, self._freedom = effects, effects.fitted, effects.freedom
@@ -145,7 +117,6 @@ class Backfit:
         self.sweeps += 1
 
     def _estimate_noise(self) -> float:
-        squares = self.weights @ self.residuals**2 + self.weights.sum() * sum(
-            each.doubt for each in self.components
-        )
-        return max(float(squares / max(self.target.counts @ self.kept - self._freedom, 1)), self._floor)
+        doubt = sum(each.doubt for each in self.components)
+        squares = self.weights @ self.residuals**2 + self.weights.sum() * doubt
+        return max(float(squares / max(self.alone.rows.counts @ self.kept - self._freedom, 1)), self._floor)

@@ -1,75 +1,48 @@
-"""Which kinds of low rank a table has, chosen on held-out rows. The fit itself chooses the ranks."""
+"""Which kinds of low rank a table has, chosen on held-out rows. The fit itself chooses the ranks, by pruning."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from itertools import chain
+from functools import cached_property
 
 import numpy as np
 
 from convexmtl import progress
-from convexmtl.core.arrays import Floats, Ints, Shape
-from convexmtl.fast import cores
-from convexmtl.multilinear.refinement.backfitting import Backfit, Effects, Mask, Target
+from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.effects.estimate import Effects
+from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.components import Joint, OneMode
-from convexmtl.multilinear.refinement.kronecker import Kronecker
 from convexmtl.multilinear.refinement.observed import ObservedTensor
-from convexmtl.multilinear.refinement.slopes import Slopes, worthwhile
 from convexmtl.multilinear.refinement.spectrum import Spectrum
+from convexmtl.multilinear.refinement.traits import pattern_traits
+from convexmtl.multilinear.tuning.folds import Mask
 
-Traits = Callable[[], Mapping[int, Floats]]
+type Judge = Callable[[Floats], float]  # from z on every row to the loss on those held out
 
+WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simpler one
 _FEWEST_ROWS = 30
-_STRONG = (
-    0.05  # of the variance that the effects leave: a spike so large is tried even if the convex fit missed it
-)
-_PROMISING = 0.005  # where the convex fit gains less than this, and no spike is strong, nothing is tried
-_FAINT = 0.01  # one so small is not worth a fit
-_NOTABLE = 0.02  # of the held-out loss: a gain from which more may be found another way
-_DOMINANT = (
-    0.8  # of the variance of y: offsets that explain more would drown the other directions of a matrix
-)
-_FIRST_RANK, _FIRST_CORE = (
-    16,
-    700,
-)  # to prune from: the most in a mode, and about the most entries of the core
-_MOST_RANK, _MOST_CORE = 64, 8192  # to grow to
-_ONE_MODE_RANK = 8
-_SPARE = (
-    0.25  # of a rank: where the residuals have structure, pruning so little does not show that it sufficed
-)
-_COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
-_HEAD_START = 3  # sweeps
+_MOST_MODES = 13  # a core with two directions in each has 8,192 entries
+
+# Shares of what the effects leave unexplained.
+_PROMISING = 0.005  # where the convex fit gains less, and no spike is strong, nothing is tried
+_FAINT = 0.01  # a spike so small is not worth a fit
+_NOTABLE = 0.02  # a gain from which more may be found another way
+_STRONG = 0.05  # a spike or a gain so large may be hiding in the effects too
+
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
-_MANY_ROWS = 20_000  # from which the last fit goes on from the validated one; a fifth more rows add no rank
+_DOMINANT = 0.8  # of the variance of y: offsets that explain more would drown the other directions of a matrix
+_FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
+_MOST_RANK, _MOST_CORE = 64, 2**_MOST_MODES  # to grow to
+_MOST_NUMBERS = 2**26  # in the posterior covariances of one mode's levels: half a gigabyte
+_ONE_MODE_RANK = 8
+_SPARE = 0.25  # of a rank: where the residuals have a spike, pruning so little does not show that it sufficed
+_COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
 
 
-@dataclass(frozen=True, eq=False)
-class Refinement:
-    """Measured `terms`, of variance 1, and the `effects` as estimated beside them.
-
-    `fitted` is z on every row. `y`, `weights` and `noise` are the working rows there. `ranks` has each term's rank
-    in each mode, where −1 is the features'. `held_out` has the same model, fitted without each mask's rows.
-    """
-
-    terms: tuple[Kronecker, ...]
-    effects: Effects
-    fitted: Floats
-    y: Floats
-    weights: Floats
-    noise: float
-    ranks: tuple[dict[int, int], ...]
-    rounds: int
-    held_out: tuple[Refinement, ...] = ()
-
-    @classmethod
-    def of(cls, grid: ObservedTensor, fit: Backfit, slopes: Sequence[Slopes]) -> Refinement:
-        terms = (*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes))
-        ranks, z = tuple(each.mode_ranks for each in fit.components), fit.fitted
-        for each in slopes:
-            z = z + each.fitted(grid, fit, fit.y - z)
-        return cls(terms, fit.effects, z, fit.y, fit.weights, fit.noise, ranks, fit.sweeps)
+def refinable(rows: Rows) -> bool:
+    n_modes = sum(size > 1 for size in rows.design.task_shape) + bool(rows.design.x.shape[1])
+    return 2 <= n_modes <= _MOST_MODES and len(rows) >= _FEWEST_ROWS and bool(np.ptp(rows.y))
 
 
 @dataclass(frozen=True)
@@ -81,105 +54,49 @@ class Scheme:
     effects_first: bool = False
 
 
-@cores()
-def refine(
-    x: Floats | None,
-    tasks: Ints,
-    task_shape: Shape,
-    target: Target,
-    *,
-    effects: Effects,
-    start: Floats | None,
-    promise: float,
-    held_out: Sequence[Mask],
-    rng: np.random.Generator,
-    traits: Traits = dict,
-) -> Refinement | None:
-    """None where the rows show no low rank.
+class SchemeSearch:
+    """`effects` are fitted to y alone. `start` is the convex fit's z, or None if its W is 0, and `promise` is the
+    share of the effects' held-out loss that it removes."""
 
-    `effects` are fitted to the target alone. `start` is the convex fit's z, or None if its W is 0; `promise` is the
-    share of the effects' held-out loss that it removes. The first mask
-    of `held_out` chooses among the kinds of low rank. `traits()` describes the levels of some task modes, a row
-    each and one more for a new label; it is called only if there is something to fit.
-    """
-    n_modes = sum(size > 1 for size in task_shape) + (x is not None)
-    if n_modes < 2 or 2**n_modes > _MOST_CORE or len(tasks) < _FEWEST_ROWS or not np.ptp(target.y):
-        return None
-    grid = ObservedTensor(x, tasks, task_shape, target.weights)
-    search = _Search(grid, target, effects, start, promise, cache(traits), rng)
-    if promise < _PROMISING and not search.strong:
-        return None
-    scheme, fit = search.choose(~held_out[0])
-    if not fit.components:
-        return None
-    slopes = list(worthwhile(grid, fit))
-    fits = chain([fit], (search.fit(scheme, ~mask) for mask in held_out[1:]))
-    trials = tuple(Refinement.of(grid, each, slopes) for each in fits)
-    if len(tasks) >= _MANY_ROWS:
-        fit.keep_all()
-    else:
-        fit = search.fit(scheme, np.ones(len(tasks), bool))
-    return replace(Refinement.of(grid, fit, slopes), held_out=trials) if fit.components else None
-
-
-@dataclass(eq=False)
-class _Search:
-    grid: ObservedTensor
-    target: Target
-    effects: Effects
-    start: Floats | None
-    promise: float
-    traits: Traits
-    rng: np.random.Generator
-
-    def __post_init__(self) -> None:
-        self.spectra = {mode: Spectrum(self.grid, mode) for mode in self.grid.modes}
-
-    @cached_property
-    def shown(self) -> dict[int, float]:
-        """The spikes that the effects leave."""
-        return self._spikes(self.target.y - self.effects.fitted, self.target.weights)
+    def __init__(
+        self, grid: ObservedTensor, effects: Effects, start: Floats | None, promise: float, seed: int
+    ) -> None:
+        self.grid, self.effects, self.start, self.promise = grid, effects, start, promise
+        self.matrix = len(grid.modes) == 2
+        self._spectra, self._rng = {k: Spectrum(grid, k) for k in grid.modes}, np.random.default_rng(seed)
 
     @property
-    def strong(self) -> bool:
-        return self.promise > _STRONG or any(spike > _STRONG for spike in self.shown.values())
+    def promising(self) -> bool:
+        return self.promise > _PROMISING or self._strong
 
-    def choose(self, kept: Mask) -> tuple[Scheme, Backfit]:
-        """Each scheme is tried only where the best fit so far points to it."""
-        grid, y, weights = self.grid, self.target.y, self.target.weights * kept
-        matrix, mean = len(grid.modes) == 2, np.average(y, weights=weights)
-        if bare := matrix and grid.x is None:  # offsets cost one direction each, and then share the traits
-            effects_first = weights @ (y - self.effects.fitted) ** 2 < (1 - _DOMINANT) * (
-                weights @ (y - mean) ** 2
-            )
-        else:
-            effects_first = not self.strong
-        scheme = Scheme(_first_ranks({mode: grid.size(mode) for mode in grid.modes}), {}, effects_first)
+    def choose(self, kept: Mask, judge: Judge, plain: float) -> tuple[Scheme, Backfit]:
+        """Each scheme is tried only where the best fit so far points to it. `plain` is the effects' loss."""
+        y, weights = self.effects.response, self.effects.weights
+        mean = np.average(y, weights=weights)
+        # In a bare matrix the offsets cost the joint component one direction each, and then share its traits.
+        bare = self.matrix and self.grid.x is None
+        explained = 1 - weights @ (y - self.effects.fitted) ** 2 / (weights @ (y - mean) ** 2)
+        scheme = Scheme(self._first_ranks(), {}, bool(explained > _DOMINANT) if bare else not self._strong)
         best = self.fit(scheme, kept)
 
         def improves(other: Scheme) -> bool:
             nonlocal scheme, best
             fit = self.fit(other, kept)
-            if better := best.better(fit.fitted, best.fitted):
+            if better := judge(fit.fitted) < (1 - WORTH) * judge(best.fitted):
                 scheme, best = other, fit
             return better
 
-        if not bare:
-            nothing, plain = (
-                best.loss(z) for z in (np.full(len(y), mean), self.effects.solve(y, weights).fitted)
-            )
-            found = best.loss(best.fitted)
-            if (
-                found < (1 - _NOTABLE) * plain
-                if effects_first
-                else nothing - plain > _MINOR * (nothing - found)
-            ):
-                improves(replace(scheme, effects_first=not effects_first))
+        nothing, found = judge(np.full(len(y), mean)), judge(best.fitted)
+        if scheme.effects_first and found > (1 - WORTH) * plain and not self._strong:
+            return scheme, best
+        notable, rivalled = found < (1 - _NOTABLE) * plain, nothing - plain > _MINOR * (nothing - found)
+        if not bare and (notable if scheme.effects_first else rivalled):
+            improves(replace(scheme, effects_first=not scheme.effects_first))
         left = self._spikes(best.residuals, best.weights)
-        if left and not matrix:
+        if left and not self.matrix:
             together = replace(scheme, apart=self._apart(left))
-            improves(Scheme({}, self._apart([*self.shown, *left]), scheme.effects_first))
-            if together.joint and best.components:
+            improves(Scheme({}, self._apart([*self._shown, *left]), scheme.effects_first))
+            if any(isinstance(each, Joint) for each in best.components):
                 improves(together)
         while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme and improves(larger):
             left = self._spikes(best.residuals, best.weights)
@@ -187,57 +104,65 @@ class _Search:
 
     def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
         progress.report("measuring the kernels")
-        fit = Backfit(self.target, kept, self.effects, effects_first=scheme.effects_first)
+        fit = Backfit(self.effects, kept, effects_first=scheme.effects_first)
         # The convex fit's directions lead, and its residuals supply those that it shrank to nothing.
         seen = fit.residuals if self.start is None else (self.start + fit.y) / 2 - fit.fitted
         if scheme.joint:
-            joint = Joint(self.spectra, scheme.joint, seen, fit.weights)
-            fit.anneal([joint], _COLD if len(scheme.joint) > 2 else _COLD_MATRIX)
-            joint.offer(self.traits())
-            fit.settle(_HEAD_START)
+            joint = Joint(self._spectra, scheme.joint, seen, fit.weights)
+            fit.anneal([joint], _COLD_MATRIX if self.matrix else _COLD)
+            joint.offer(self._traits)
+            fit.settle()
             seen = fit.residuals
         if scheme.apart:
             seen = seen / math.sqrt(len(scheme.apart))
-            fit.anneal(
-                [OneMode(self.spectra[k], rank, seen, fit.weights) for k, rank in scheme.apart.items()],
-                _COLD_MATRIX,
-            )
-            fit.settle(_HEAD_START)
+            ranks = scheme.apart.items()
+            fit.anneal([OneMode(self._spectra[k], rank, seen, fit.weights) for k, rank in ranks], _COLD_MATRIX)
+            fit.settle()
         return fit
+
+    @cached_property
+    def _traits(self) -> dict[int, Floats]:
+        return pattern_traits(self.grid)
+
+    @cached_property
+    def _shown(self) -> dict[int, float]:
+        """The spikes that the effects leave."""
+        return self._spikes(self.effects.response - self.effects.fitted, self.effects.weights)
+
+    @property
+    def _strong(self) -> bool:
+        return self.promise > _STRONG or any(spike > _STRONG for spike in self._shown.values())
 
     def _spikes(self, residuals: Floats, weights: Floats) -> dict[int, float]:
         """For each mode that has one, the share of the residuals' variance that is in its leading direction."""
         modes = self.grid.modes
-        modes = modes if len(modes) > 2 else (min(modes, key=self.grid.size),)  # a matrix has one spectrum
+        modes = (min(modes, key=self.grid.size),) if self.matrix else modes  # a matrix has one spectrum
         variance = np.average(residuals**2, weights=weights)
-        spikes = {mode: self.spectra[mode].spike(weights * residuals, self.rng) for mode in modes}
+        spikes = {mode: self._spectra[mode].spike(weights * residuals, self._rng) for mode in modes}
         return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 
+    def _room(self, mode: int) -> int:
+        size = self.grid.size(mode)
+        return min(size, _MOST_RANK, math.isqrt(_MOST_NUMBERS // size))
+
+    def _first_ranks(self) -> dict[int, int]:
+        """As even as the sizes allow. Many modes may have a large core, so that each has a direction to spare."""
+        for cap in range(_FIRST_RANK, 1, -1):
+            ranks = {mode: min(self._room(mode), cap) for mode in self.grid.modes}
+            if math.prod(ranks.values()) <= (_FIRST_CORE if cap > 4 else _MOST_CORE):
+                break
+        return ranks
+
     def _apart(self, modes: Iterable[int]) -> dict[int, int]:
-        return {mode: min(self.grid.size(mode), _ONE_MODE_RANK) for mode in modes}
+        return {mode: min(self._room(mode), _ONE_MODE_RANK) for mode in modes}
 
     def _grown(self, scheme: Scheme, fit: Backfit, spare: float) -> Scheme:
         """Twice the rank wherever the fit dropped at most the share `spare` of the directions, if there is room."""
         for component in fit.components:
-            found, kind = component.mode_ranks, "joint" if isinstance(component, Joint) else "apart"
-            given = getattr(scheme, kind)
-            wanted = {
-                k: min(
-                    2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1,
-                    self.grid.size(k),
-                    _MOST_RANK,
-                )
-                for k, rank in found.items()
-            }
+            kind = "joint" if isinstance(component, Joint) else "apart"
+            given, wanted = getattr(scheme, kind), {}
+            for k, rank in component.mode_ranks.items():
+                wanted[k] = min(2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1, self._room(k))
             if any(wanted[k] > given[k] for k in wanted) and math.prod(wanted.values()) <= _MOST_CORE:
                 scheme = replace(scheme, **{kind: given | wanted})
         return scheme
-
-
-def _first_ranks(sizes: dict[int, int]) -> dict[int, int]:
-    """As even as the sizes allow. Many modes may have a large core, so that each has a direction to spare."""
-    for cap in range(_FIRST_RANK, 1, -1):
-        ranks = {mode: min(size, cap) for mode, size in sizes.items()}
-        if math.prod(ranks.values()) <= (_FIRST_CORE if cap > 4 else _MOST_CORE):
-            break
-    return ranks

@@ -4,7 +4,7 @@ It takes up the many weak directions that a Tucker fit drops. A direction must p
 modes at once, but with one side given it need not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -16,6 +16,7 @@ from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.components import Joint
 from convexmtl.multilinear.refinement.kronecker import Kronecker
 from convexmtl.multilinear.refinement.observed import ObservedTensor
+from convexmtl.multilinear.refinement.search import WORTH, Judge
 
 _WIDTHS = 8, 32  # the fewest and the most principal components of the traits
 _MOST_NUMBERS = 2**25  # rows × width
@@ -32,7 +33,7 @@ class Slopes:
     share: float
 
     def term(self, fit: Backfit) -> Kronecker:
-        scale = np.sqrt(self.share * fit.noise / fit.weights[fit.kept].mean())
+        scale = np.sqrt(self.share * fit.noise / (fit.weights.sum() / (fit.alone.rows.counts @ fit.kept)))
         name = f"slopes of task mode {self.per} on the traits of task mode {self.on}"
         return Kronecker(name, (self.per,), factors={self.on: scale * self.traits})
 
@@ -41,22 +42,30 @@ class Slopes:
         return MixedModel([block], len(residuals)).solve(residuals, 1.0, fit.noise, fit.weights).fitted
 
 
-def worthwhile(grid: ObservedTensor, fit: Backfit) -> Iterator[Slopes]:
-    """Those that make a better fit to the held-out rows. REML cannot tell, as the fit has used up the residuals."""
+def with_slopes(grid: ObservedTensor, fit: Backfit, slopes: Iterable[Slopes]) -> Floats:
+    """z, after each has been fitted to what the earlier ones leave."""
+    z = fit.fitted
+    for each in slopes:
+        z = z + each.fitted(grid, fit, fit.y - z)
+    return z
+
+
+def worthwhile(grid: ObservedTensor, fit: Backfit, judge: Judge) -> tuple[list[Slopes], Floats]:
+    """Those that lower the held-out loss, and z with them. REML cannot tell, as the fit has used up the residuals."""
     width = min(_WIDTHS[1], _MOST_NUMBERS // len(grid.tasks))
     known = next((each.traits for each in fit.components if isinstance(each, Joint)), {})
-    z = fit.fitted
+    chosen, z = [], fit.fitted
     for per, on in permutations(grid.task_modes, 2):
-        if on not in known or width < _WIDTHS[0]:
+        if on not in known or min(width, known[on].shape[1]) < _WIDTHS[0]:
             continue
         shares = np.bincount(grid.tasks[:, on], fit.weights, len(known[on])) / fit.weights.sum()
         values, axes = np.linalg.eigh((known[on].T * shares) @ known[on])
         traits = known[on] @ axes[:, -width:] / np.sqrt(values[-width:].sum())
-        best, residuals = None, fit.y - z
+        best, before = [], z
         for slopes in (Slopes(per, on, traits, share) for share in _SHARES):
-            trial = fit.y - residuals + slopes.fitted(grid, fit, residuals)
-            if not fit.better(trial, z):
+            trial = before + slopes.fitted(grid, fit, fit.y - before)
+            if not judge(trial) < (1 - WORTH) * judge(z):
                 break
-            best, z = slopes, trial
-        if best is not None:
-            yield best
+            best, z = [slopes], trial
+        chosen += best
+    return chosen, z

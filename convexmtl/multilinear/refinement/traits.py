@@ -3,8 +3,20 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
+from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
+_FEWEST_LEVELS = 50  # from which a regression across the levels has something to go on
+
+
+def pattern_traits(grid: ObservedTensor) -> dict[int, Floats]:
+    """For task modes with many levels, how often and with whom each was observed. The last row is a new label's."""
+    from convexmtl.gp.features import describe_levels
+    from convexmtl.gp.observations import Observations
+    if len(grid.task_shape) != 2 or min(grid.task_shape) < 50 or len(grid.tasks) > 500000: return {}
+    t = grid.cell_tasks
+    fs = describe_levels(Observations(t[:, 0], t[:, 1], np.zeros(len(t)), tuple(np.add(grid.task_shape, 1))), [{}, {}], (0, 1))
+    return {k: f.kernel.factor[:, 1:] for k, f in enumerate(fs) if f.kernel.factor.shape[1] > 1}
 
 
 class PriorMean:
