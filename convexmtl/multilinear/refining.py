@@ -16,7 +16,7 @@ from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.predictor import Predictor
 from convexmtl.multilinear.model import Measurement
 from convexmtl.multilinear.posing import loss_rows
-from convexmtl.multilinear.refinement.components import ranks_of_sum
+from convexmtl.multilinear.reading.factors import measured_factors
 from convexmtl.multilinear.refinement.last_solve import certified, with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
@@ -77,11 +77,15 @@ def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
     else:
         fit.keep_all()
     kernels = [*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes)]
-    ranks, sweeps, mixed = ranks_of_sum(grid, fit.components), fit.sweeps, with_measured(fit, kernels)
-    del grid, search, fit  # they hold as much as the certificate needs
-    posterior = certified(mixed)
+    sweeps, mixed = fit.sweeps, with_measured(fit, kernels)
+    del grid, search, fit  # they hold as much memory as the certificate needs
+    predictor, posterior = mixed.predictor(), certified(mixed)
+    factors = measured_factors(predictor, convex.problem.shape, design.n_modes)
+    measurement = Measurement(
+        tuple(len(each.singular_values) for each in factors), sweeps, posterior.residual
+    )
     validation = validated(convex.pose, [each.split for each in trials], held_out)
-    return Refined(mixed, mixed.predictor(), validation, Measurement(ranks, sweeps, posterior.residual), posterior)
+    return Refined(mixed, predictor, validation, measurement, posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +117,9 @@ class _Trial:
         rows = self._rows
         losses = implement(self.effects.family.loss, rows.y).value(z + rows.design.offset).clip(0)
         whole = self.split.whole
-        means = [np.average(losses[kind], weights=rows.weights[kind]) for kind in (whole, ~whole) if kind.any()]
+        means = [
+            np.average(losses[kind], weights=rows.weights[kind]) for kind in (whole, ~whole) if kind.any()
+        ]
         return float(math.prod(means) ** (1 / len(means)))
 
     @cached_property

@@ -26,16 +26,16 @@ class Backfit:
     y_i ~ N(z_i, noise / weights_i) are the working rows of the effects' family, renewed in each sweep.
     """
 
-    def __init__(self, effects: Effects, kept: Mask, *, effects_first: bool) -> None:
-        """Whichever goes first keeps what both the effects and the components could explain."""
+    def __init__(self, effects: Effects, kept: Mask, first: Effects | None) -> None:
+        """The effects that go `first` keep what the components could explain too. The others take what is left."""
         self.alone, self.effects, self.kept = effects, effects, kept
         self.y, self.weights = effects.response, effects.weights * kept
         self.components: list[Component] = []
         self.base = np.full(len(kept), np.average(self.y, weights=self.weights))
         self.sweeps, self._freedom = 0, 1.0
         self._floor = _LEAST_NOISE * float(np.mean(self.weights * self.residuals**2))
-        if effects_first:
-            self._fit_effects(effects.solve(self.y, self.weights))
+        if first is not None:
+            self._fit_effects(first.solve(self.y, self.weights))
         self.noise = self._estimate_noise()
 
     @property

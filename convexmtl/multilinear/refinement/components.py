@@ -4,12 +4,12 @@
 of those is what the latent norms look for.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Shape
+from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.refinement.factor import LinearFactor, ModeFactor
 from convexmtl.multilinear.refinement.kronecker import Kronecker, Uncertainty
 from convexmtl.multilinear.refinement.levels import LevelFactor
@@ -18,7 +18,10 @@ from convexmtl.multilinear.refinement.spectrum import Spectrum
 from convexmtl.multilinear.refinement.traits import PriorMean
 from convexmtl.multilinear.refinement.tucker import Tucker
 
-_MOST_COLUMNS, _MOST_NUMBERS = 128, 2**21  # of a term in the last solve: its columns, and those times the rows
+_MOST_COLUMNS, _MOST_NUMBERS = (
+    128,
+    2**21,
+)  # of a term in the last solve: its columns, and those times the rows
 
 
 class Joint(Tucker):
@@ -94,13 +97,6 @@ class OneMode(Tucker):
         name = "low rank in " + ("the features" if self.mode == FEATURES else f"task mode {self.mode}")
         factors = {self.mode: own}
         return _term(name, grid, factors, grid.others(self.mode), core, _uncertainty(self, factors, 0.0))
-
-
-def ranks_of_sum(grid: ObservedTensor, components: Sequence[Joint | OneMode]) -> Shape:
-    """For each mode of W, the directions that the components have measured in it; its size if none has."""
-    modes = [FEATURES] * (grid.x is not None) + [*range(len(grid.task_shape))]
-    found = ((sum(each.mode_ranks.get(k, 0) for each in components), grid.size(k)) for k in modes)
-    return tuple(int(min(rank or size, size)) for rank, size in found)
 
 
 def _factor(grid: ObservedTensor, mode: int, mean: Floats, weights: Floats, *, centred: bool) -> ModeFactor:

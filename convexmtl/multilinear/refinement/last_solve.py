@@ -31,7 +31,9 @@ def with_measured(fit: Backfit, kernels: Iterable[Kronecker]) -> Effects:
 def certified(mixed: Effects) -> Posterior:
     """Of y less the intercept. The problem's x holds the columns of each term in turn, and its tasks are the groupings."""
     design = mixed.rows.design
-    active = [(term, variance) for term, variance in zip(mixed.terms, mixed.variances, strict=True) if variance]
+    active = [
+        (term, variance) for term, variance in zip(mixed.terms, mixed.variances, strict=True) if variance
+    ]
     columns = {
         term.basis: np.ones((len(design), 1)) if term.basis is None else design.columns(term.basis)
         for term, _ in active

@@ -31,7 +31,7 @@ _NOTABLE = 0.02  # a gain from which more may be found another way
 _STRONG = 0.05  # a spike or a gain so large may be hiding in the effects too
 
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
-_DOMINANT = 0.8  # of the variance of y: offsets that explain more would drown the other directions of a matrix
+_DOMINANT = 0.8  # of the variance of y
 _FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
 _MOST_RANK, _MOST_CORE = 64, 2**_MOST_MODES  # to grow to
 _MOST_NUMBERS = 2**26  # in the posterior covariances of one mode's levels: half a gigabyte
@@ -47,11 +47,14 @@ def refinable(rows: Rows) -> bool:
 
 @dataclass(frozen=True)
 class Scheme:
-    """The ranks to prune from: of the `joint` component in each mode, and of one `apart` for some modes."""
+    """The ranks to prune from: of the `joint` component in each mode, and of one `apart` for some modes.
+
+    The effects that go `first` are fitted before the components.
+    """
 
     joint: dict[int, int] = field(default_factory=dict)
     apart: dict[int, int] = field(default_factory=dict)
-    effects_first: bool = False
+    first: Effects | None = None
 
 
 class SchemeSearch:
@@ -71,12 +74,9 @@ class SchemeSearch:
 
     def choose(self, kept: Mask, judge: Judge, plain: float) -> tuple[Scheme, Backfit]:
         """Each scheme is tried only where the best fit so far points to it. `plain` is the effects' loss."""
-        y, weights = self.effects.response, self.effects.weights
-        mean = np.average(y, weights=weights)
         # In a bare matrix the offsets cost the joint component one direction each, and then share its traits.
         bare = self.matrix and self.grid.x is None
-        explained = 1 - weights @ (y - self.effects.fitted) ** 2 / (weights @ (y - mean) ** 2)
-        scheme = Scheme(self._first_ranks(), {}, bool(explained > _DOMINANT) if bare else not self._strong)
+        scheme = Scheme(self._first_ranks(), {}, self._dominant if bare or self._strong else self.effects)
         best = self.fit(scheme, kept)
 
         def improves(other: Scheme) -> bool:
@@ -86,16 +86,19 @@ class SchemeSearch:
                 scheme, best = other, fit
             return better
 
-        nothing, found = judge(np.full(len(y), mean)), judge(best.fitted)
-        if scheme.effects_first and found > (1 - WORTH) * plain and not self._strong:
+        nothing, found = judge(np.full(len(kept), self._mean)), judge(best.fitted)
+        if found > (1 - WORTH) * plain and not self._strong:
             return scheme, best
-        notable, rivalled = found < (1 - _NOTABLE) * plain, nothing - plain > _MINOR * (nothing - found)
-        if not bare and (notable if scheme.effects_first else rivalled):
-            improves(replace(scheme, effects_first=not scheme.effects_first))
+        if not (bare or self._strong):
+            if found < (1 - _NOTABLE) * plain:
+                improves(replace(scheme, first=self._dominant))
+        elif nothing - plain > _MINOR * (nothing - found):
+            if any(term.basis and term.per for term in self.effects.active) or not (bare or scheme.first):
+                improves(replace(scheme, first=self.effects))
         left = self._spikes(best.residuals, best.weights)
         if left and not self.matrix:
             together = replace(scheme, apart=self._apart(left))
-            improves(Scheme({}, self._apart([*self._shown, *left]), scheme.effects_first))
+            improves(Scheme({}, self._apart([*self._shown, *left]), scheme.first))
             if any(isinstance(each, Joint) for each in best.components):
                 improves(together)
         while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme and improves(larger):
@@ -104,7 +107,7 @@ class SchemeSearch:
 
     def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
         progress.report("measuring the kernels")
-        fit = Backfit(self.effects, kept, effects_first=scheme.effects_first)
+        fit = Backfit(self.effects, kept, scheme.first)
         # The convex fit's directions lead, and its residuals supply those that it shrank to nothing.
         seen = fit.residuals if self.start is None else (self.start + fit.y) / 2 - fit.fitted
         if scheme.joint:
@@ -116,9 +119,26 @@ class SchemeSearch:
         if scheme.apart:
             seen = seen / math.sqrt(len(scheme.apart))
             ranks = scheme.apart.items()
-            fit.anneal([OneMode(self._spectra[k], rank, seen, fit.weights) for k, rank in ranks], _COLD_MATRIX)
+            fit.anneal(
+                [OneMode(self._spectra[k], rank, seen, fit.weights) for k, rank in ranks], _COLD_MATRIX
+            )
             fit.settle()
         return fit
+
+    @cached_property
+    def _mean(self) -> float:
+        return float(np.average(self.effects.response, weights=self.effects.weights))
+
+    @cached_property
+    def _dominant(self) -> Effects | None:
+        """The shared terms and each level's offset, if they are so large that they would drown the other directions."""
+        effects, y, weights = self.effects, self.effects.response, self.effects.weights
+        most = (1 - _DOMINANT) * (weights @ (y - self._mean) ** 2)
+        if weights @ (y - effects.fitted) ** 2 > most:
+            return None
+        main = [len(term.per) <= (term.basis is None) for term in effects.terms]
+        fit = effects.model.solve(y, effects.variances * main, effects.noise, weights)
+        return replace(effects, fit=fit) if weights @ (y - fit.fitted) ** 2 <= most else None
 
     @cached_property
     def _traits(self) -> dict[int, Floats]:
@@ -137,7 +157,10 @@ class SchemeSearch:
         """For each mode that has one, the share of the residuals' variance that is in its leading direction."""
         modes = self.grid.modes
         modes = (min(modes, key=self.grid.size),) if self.matrix else modes  # a matrix has one spectrum
-        variance = np.average(residuals**2, weights=weights)
+        # Effects per task leave its rows their noise, but shrink their sum.
+        between = np.square(self.grid.sums(weights * residuals)).sum() / self.grid.energies.sum()
+        between *= self.effects.rows.counts @ (weights > 0) / weights.sum()
+        variance = min(weights @ residuals**2, between) / weights.sum()
         spikes = {mode: self._spectra[mode].spike(weights * residuals, self._rng) for mode in modes}
         return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 

@@ -13,9 +13,13 @@ def pattern_traits(grid: ObservedTensor) -> dict[int, Floats]:
     """For task modes with many levels, how often and with whom each was observed. The last row is a new label's."""
     from convexmtl.gp.features import describe_levels
     from convexmtl.gp.observations import Observations
-    if len(grid.task_shape) != 2 or min(grid.task_shape) < 50 or len(grid.tasks) > 500000: return {}
+
+    if len(grid.task_shape) != 2 or min(grid.task_shape) < 50 or len(grid.tasks) > 500000:
+        return {}
     t = grid.cell_tasks
-    fs = describe_levels(Observations(t[:, 0], t[:, 1], np.zeros(len(t)), tuple(np.add(grid.task_shape, 1))), [{}, {}], (0, 1))
+    fs = describe_levels(
+        Observations(t[:, 0], t[:, 1], np.zeros(len(t)), tuple(np.add(grid.task_shape, 1))), [{}, {}], (0, 1)
+    )
     return {k: f.kernel.factor[:, 1:] for k, f in enumerate(fs) if f.kernel.factor.shape[1] > 1}
 
 
