@@ -73,7 +73,6 @@ class Backfit:
             before = self.fitted
             self._linearise()
             self._sweep(self.components, learn=True)
-            self._follow()
             # Held-out rows count too: they are the slowest to settle.
             moved = self.alone.weights @ (self.fitted - before) ** 2
             if moved <= _SETTLED**2 * self.noise * self.alone.rows.counts.sum():
@@ -115,6 +114,8 @@ class Backfit:
             each.sweep(self.residuals + each.fitted, self.noise, learn=learn)
         self.components = [each for each in self.components if each.core.size]
         self.sweeps += 1
+        if self.effects is not self.alone:  # they have joined in
+            self._follow()
 
     def _estimate_noise(self) -> float:
         doubt = sum(each.doubt for each in self.components)

@@ -29,7 +29,7 @@ def with_measured(fit: Backfit, kernels: Iterable[Kronecker]) -> Effects:
 
 
 def certified(mixed: Effects) -> Posterior:
-    """Of y less the intercept. The problem's x holds the columns of each term in turn, and its tasks are the groupings."""
+    """Of y less the intercept. The problem's x holds each term's columns, and its tasks are the groupings."""
     design = mixed.rows.design
     active = [
         (term, variance) for term, variance in zip(mixed.terms, mixed.variances, strict=True) if variance

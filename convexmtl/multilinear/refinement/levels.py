@@ -9,6 +9,7 @@ from convexmtl.multilinear.refinement.products import Selection
 from convexmtl.multilinear.refinement.traits import PriorMean
 
 _MOST_KEPT = 2**20  # entries of the covariances, which a model file then holds
+_TINY = 1e-6  # of the prior precision, for a direction that no row asks about
 _CHANCE = 4.0  # about three deviations of a χ², per root of its degrees of freedom
 
 
@@ -64,8 +65,11 @@ class LevelFactor(ModeFactor):
             _add_rows(self.levels[rows], h, precisions[rows], regression.y[rows], matrices, moments)
         _invert_plus_identity(matrices)
         self.mean = own = np.einsum("lab,lb->la", matrices, moments)
-        self.covariance = np.tensordot(self.shares, matrices, 1)
         freedom, variances = len(own) * identity - matrices.sum(axis=0), np.einsum("laa->la", matrices)
+        # A level is least sure in the directions that its own rows do not ask about. So the mean of its covariance
+        # would overstate Σ_i w_i h_iᵀ C h_i / noise, which is exactly the trace of `freedom`.
+        scale = 1 / np.sqrt(precisions.sum() * np.diag(regression.second) + _TINY)
+        self.covariance = freedom * np.outer(scale, scale)
         if self.centre is not None:
             own, centres, doubts = self.centre.update(own, matrices, np.diag(self.gram) + 1)
             self.mean = centres + own

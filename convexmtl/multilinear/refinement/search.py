@@ -89,12 +89,12 @@ class SchemeSearch:
         nothing, found = judge(np.full(len(kept), self._mean)), judge(best.fitted)
         if found > (1 - WORTH) * plain and not self._strong:
             return scheme, best
-        if not (bare or self._strong):
-            if found < (1 - _NOTABLE) * plain:
-                improves(replace(scheme, first=self._dominant))
-        elif nothing - plain > _MINOR * (nothing - found):
-            if any(term.basis and term.per for term in self.effects.active) or not (bare or scheme.first):
+        if bare or self._strong:
+            others = any(term.basis and term.per for term in self.effects.active) or not (bare or scheme.first)
+            if others and nothing - plain > _MINOR * (nothing - found):
                 improves(replace(scheme, first=self.effects))
+        elif found < (1 - _NOTABLE) * plain:
+            improves(replace(scheme, first=self._dominant))
         left = self._spikes(best.residuals, best.weights)
         if left and not self.matrix:
             together = replace(scheme, apart=self._apart(left))
