@@ -1,6 +1,5 @@
 """Step 2: measure a kernel for each mode, and keep the Gaussian process on them if held-out sets prefer it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.gp import Posterior
-from convexmtl.fast import cores, implement
+from convexmtl.fast import cores
 from convexmtl.multilinear.convex import ConvexFit, validated
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.effects.estimate import Effects
@@ -22,6 +21,7 @@ from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
 from convexmtl.multilinear.refinement.slopes import with_slopes, worthwhile
 from convexmtl.multilinear.tuning.folds import Mask, Split, Validation
+from convexmtl.multilinear.tuning.scoring import held_out_loss
 
 ENOUGH_ROWS, ENOUGH_TASKS = 1_500, 40  # held out: they place a 90 % interval's coverage within 1 and 3 points
 MANY_ROWS = 20_000  # from which the last fit goes on from the validated one: a fifth more rows add no rank
@@ -115,12 +115,7 @@ class _Trial:
     def loss(self, z: Floats) -> float:
         """Of z on the rows scored."""
         rows = self._rows
-        losses = implement(self.effects.family.loss, rows.y).value(z + rows.design.offset).clip(0)
-        whole = self.split.whole
-        means = [
-            np.average(losses[kind], weights=rows.weights[kind]) for kind in (whole, ~whole) if kind.any()
-        ]
-        return float(math.prod(means) ** (1 / len(means)))
+        return held_out_loss(self.effects.family.loss, rows, z + rows.design.offset, self.split.whole)
 
     @cached_property
     def _rows(self) -> Rows:

@@ -90,7 +90,9 @@ class SchemeSearch:
         if found > (1 - WORTH) * plain and not self._strong:
             return scheme, best
         if bare or self._strong:
-            others = any(term.basis and term.per for term in self.effects.active) or not (bare or scheme.first)
+            others = any(term.basis and term.per for term in self.effects.active) or not (
+                bare or scheme.first
+            )
             if others and nothing - plain > _MINOR * (nothing - found):
                 improves(replace(scheme, first=self.effects))
         elif found < (1 - _NOTABLE) * plain:

@@ -3,24 +3,23 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
+from convexmtl.gp.features import describe_levels
+from convexmtl.gp.observations import Observations
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
+_MOST_CELLS = 500_000
 _FEWEST_LEVELS = 50  # from which a regression across the levels has something to go on
 
 
 def pattern_traits(grid: ObservedTensor) -> dict[int, Floats]:
     """For task modes with many levels, how often and with whom each was observed. The last row is a new label's."""
-    from convexmtl.gp.features import describe_levels
-    from convexmtl.gp.observations import Observations
-
-    if len(grid.task_shape) != 2 or min(grid.task_shape) < 50 or len(grid.tasks) > 500000:
+    tasks, shape = grid.cell_tasks, grid.task_shape
+    if len(shape) != 2 or min(shape) < _FEWEST_LEVELS or len(tasks) > _MOST_CELLS:
         return {}
-    t = grid.cell_tasks
-    fs = describe_levels(
-        Observations(t[:, 0], t[:, 1], np.zeros(len(t)), tuple(np.add(grid.task_shape, 1))), [{}, {}], (0, 1)
-    )
-    return {k: f.kernel.factor[:, 1:] for k, f in enumerate(fs) if f.kernel.factor.shape[1] > 1}
+    cells = Observations(tasks[:, 0], tasks[:, 1], np.zeros(len(tasks)), (shape[0] + 1, shape[1] + 1))
+    traits = [each.kernel.factor[:, 1:] for each in describe_levels(cells, [{}, {}], (0, 1))]
+    return {mode: each for mode, each in enumerate(traits) if each.size}
 
 
 class PriorMean:
