@@ -16,6 +16,8 @@ from convexmtl.multilinear.refinement.spectrum import Spectrum
 def swept(component, y, noise, sweeps=25):
     for sweep in range(sweeps):
         component.sweep(y, noise, learn=sweep > 4)
+    component.trim(noise)
+    component.sweep(y, noise, learn=True)
     return component
 
 
@@ -91,7 +93,7 @@ def test_each_level_gets_its_exact_gaussian_posterior():
 
 
 @pytest.mark.parametrize("ranks", [(2, 2, 2), (2, 4, 3), (3, 3, 1)])
-def test_the_fit_finds_the_tensor_with_its_missing_tasks_and_drops_spare_directions(ranks):
+def test_the_fit_finds_the_tensor_with_its_missing_tasks_and_its_ranks(ranks):
     sample = datasets.make_regression(
         (7, 9, 8), ranks, rows_per_task=15, noise=0.01, missing_tasks=0.2, seed=3
     )
@@ -99,7 +101,7 @@ def test_the_fit_finds_the_tensor_with_its_missing_tasks_and_drops_spare_directi
     features, *levels = (factor.mean for factor in fit.factors)
     found = mode_products(fit.core, [fit.grid.axes @ features, *(each[:-1] for each in levels)])
     assert np.linalg.norm(found - sample.weights) < 0.03 * np.linalg.norm(sample.weights)
-    assert sum(ranks) <= sum(fit.ranks) <= sum(ranks) + 4
+    assert fit.ranks == ranks
 
 
 def test_the_gaussian_process_of_a_term_has_the_variational_mean():

@@ -77,6 +77,8 @@ class Backfit:
             moved = self.alone.weights @ (self.fitted - before) ** 2
             if moved <= _SETTLED**2 * self.noise * self.alone.rows.counts.sum():
                 break
+        if trimmed := [each for each in self.components if each.trim(self.noise)]:
+            self._sweep(trimmed, learn=True)
         self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
         self._linearise()
 

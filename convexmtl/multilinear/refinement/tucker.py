@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convexmtl.core.arrays import Floats, Ints, Shape, unfold
 from convexmtl.multilinear.refinement.factor import ModeFactor, Regression, newton_step
@@ -29,6 +30,7 @@ from convexmtl.multilinear.refinement.products import (
 # direction is absent, and tasks with no rows suffer more from one too few than from one too many.
 _EVEN = 0.4
 _DEAD = 0.03  # a direction's χ², per parameter, below which it is dropped
+_CHANCE, _CLEAR = 2.0, 20.0  # the χ² per parameter that noise alone reaches, and ten times that
 _KEPT_NUMBERS = 2**23  # of Khatri-Rao products, kept between the steps of CG
 
 
@@ -60,7 +62,7 @@ class Tucker:
         if self.core.any():
             self._expand()
             if learn:
-                self._prune(noise)
+                self._keep([each > _DEAD for each in self._strengths(noise)])
         if not self.core.size:
             self.fitted, self.doubt = np.zeros(len(y)), 0.0
             return
@@ -76,6 +78,19 @@ class Tucker:
             [np.einsum("an,na->n", h, factor.at(rows)) for rows, h in partners(np.eye(factor.rank), None)]
         )
         self.doubt = float(np.sum(second * factor.second) - np.sum(first * factor.gram))
+
+    def trim(self, noise: float) -> bool:
+        """Drop the directions that noise could explain, in each mode whose others all stand far above them.
+
+        Where the strengths tail off smoothly, as in ratings, the weak ones are real, and stay. True if any went.
+        """
+        self._expand()
+        size, strengths = self.core.size, self._strengths(noise)
+        gaps = [
+            (each > _CLEAR).any() and not ((each > _CHANCE) & (each <= _CLEAR)).any() for each in strengths
+        ]
+        self._keep([each > _CHANCE * gap for each, gap in zip(strengths, gaps, strict=True)])
+        return self.core.size < size
 
     def moments(self, mode: int) -> tuple[Floats, Floats]:
         """E[h hᵀ] and E[h] E[h]ᵀ, as means over the rows, for the partner h of this mode's factor."""
@@ -134,14 +149,15 @@ class Tucker:
             self.core = mode_product(self.core, inverse, mode)
             self.variances = mode_product(self.variances, inverse**2, mode)
 
-    def _prune(self, noise: float) -> None:
-        energies = (
-            self.core**2 * outer([np.diag(each.gram) for each in self.factors]) * self.weights.sum() / noise
-        )
-        alive = []
-        for mode, factor in enumerate(self.factors):
-            parameters = np.count_nonzero(factor.shares) + self.core.size // factor.rank
-            alive.append(unfold(energies, mode).sum(axis=1) > _DEAD * parameters)
-            if not alive[-1].all():
-                factor.transform(np.eye(factor.rank)[:, alive[-1]])
+    def _strengths(self, noise: float) -> list[Floats]:
+        """For each mode and direction, its χ² per parameter."""
+        sizes = outer([np.diag(each.gram) for each in self.factors])
+        energies = self.core**2 * sizes * self.weights.sum() / noise
+        parameters = [np.count_nonzero(each.shares) + self.core.size // each.rank for each in self.factors]
+        return [unfold(energies, mode).sum(axis=1) / count for mode, count in enumerate(parameters)]
+
+    def _keep(self, alive: list[NDArray[np.bool_]]) -> None:
+        for factor, kept in zip(self.factors, alive, strict=True):
+            if not kept.all():
+                factor.transform(np.eye(factor.rank)[:, kept])
         self.core, self.variances = self.core[np.ix_(*alive)], self.variances[np.ix_(*alive)]
