@@ -89,14 +89,16 @@ def _conditional(problem: GPProblem, kernels: Terms, root: Floats, points: Point
 
 def _features(roots: Terms, points: Points) -> Floats:
     """For each point, the Kronecker product of its rows of a term's roots; the terms side by side."""
-    return np.hstack([reduce(khatri_rao, [each.T for each in map(_rows, term, points)]).T for term in roots])
+    return np.hstack(
+        [reduce(khatri_rao, [each.T for each in map(_rows, term, points, strict=True)]).T for term in roots]
+    )
 
 
 def _covariance(kernels: Terms, first: Points, second: Points) -> Floats:
     def between(kernel: Floats, a: Floats, b: Floats) -> Floats:
         return _rows(_rows(kernel, b).T, a)
 
-    return np.asarray(sum(math.prod(map(between, term, first, second)) for term in kernels))
+    return np.asarray(sum(math.prod(map(between, term, first, second, strict=True)) for term in kernels))
 
 
 def _rows(matrix: Floats, where: Floats) -> Floats:

@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype
 from convexmtl.columns.labels import label_key, native
 from convexmtl.columns.names import listed, suggestion
 from convexmtl.columns.notices import warn
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, as_floats
 
 # What pandas' `infer_dtype` calls the columns that count in seconds.
 DATES = ("date", "datetime", "datetime64", "period")
@@ -98,6 +98,18 @@ def as_target(values: Any, n_rows: int, name: str = "y") -> Floats:
     if np.isnan(column).any():
         raise ValueError(f"{name} contains NaN, first in row {np.isnan(column).argmax()}: drop those rows")
     return column
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Floats:
+    """One number of at least 0 per row; 1 if none is given."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = as_floats(np.asarray(sample_weight), "sample_weight", 1)
+    if len(weights) != n_rows:
+        raise ValueError(f"sample_weight has {len(weights)} entries, but there are {n_rows} rows")
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight[{weights.argmin()}] is negative")
+    return weights
 
 
 def as_numbers(column: pd.Series[Any], name: str) -> Floats:

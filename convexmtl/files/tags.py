@@ -48,7 +48,7 @@ RECORDS = {
     # Gaussian processes
     "low-rank kernel": "core.kernels:LowRank",
     "diagonal kernel": "core.kernels:Diagonal",
-    "gp model": "gp.model:GPModel",
+    "gp model": "gp.predictive:GPModel",
     "gp axis": "gp.axes:Axis",
     "gp posterior": "gp.storage:StoredPosterior",
     "calibration": "intervals:Calibration",

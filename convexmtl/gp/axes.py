@@ -12,10 +12,23 @@ from convexmtl.core.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
+class EncodedSide:
+    """A side table, with a row for each place of its axis.
+
+    `groups` holds the columns that have too many categories for `matrix`, numbered in order of appearance.
+    """
+
+    matrix: Floats
+    groups: dict[Hashable, Ints]
+    kinds: dict[Hashable, str]
+
+
+@dataclass(frozen=True)
 class Axis:
     """`positions` takes each level to its place on the grid, and −1 to the last place, the unseen label's.
 
-    Places follow the order in which labels first appear, so a fit does not depend on their spelling.
+    Places follow the order in which labels first appear, so a fit does not depend on their spelling, and
+    labels that have rows come first.
     """
 
     levels: Levels
@@ -38,17 +51,23 @@ class Axis:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def encode(self, side: pd.DataFrame, task: Hashable) -> tuple[Floats, dict[Hashable, str]]:
-        """The side table as one row of numbers per place, and what each of its columns was taken as."""
-        listed = self.positions[self.levels.codes(side.index)]
-        places = np.append(listed, np.setdiff1d(self.positions[:-1], listed))
-        padded = side.reset_index(drop=True).reindex(range(len(places)))  # errors give the table's own row
+    def places(self, labels: Any) -> Ints:
+        return self.positions[self.levels.codes(labels)]
+
+    def encode(self, side: pd.DataFrame, task: Hashable, most_categories: float) -> EncodedSide:
+        listed = self.places(side.index)
+        order = np.argsort(np.append(listed, np.setdiff1d(self.positions[:-1], listed)))
+        padded = side.reset_index(drop=True).reindex(range(len(order)))  # errors give the table's own row
         try:
-            encoder = FeatureEncoder.fit(padded)
+            encoder = FeatureEncoder.fit(padded, most_categories=most_categories)
         except (TypeError, ValueError) as error:
             raise type(error)(f"the side table for {task!r}: {error}") from None
         # Rounded, so that the last bits which a column's units leave cannot steer a choice.
-        matrix = np.pad(encoder.transform(padded)[np.argsort(places)].round(10), ((0, 1), (0, 0)))
+        matrix = np.pad(encoder.transform(padded)[order].round(10), ((0, 1), (0, 0)))
         # Columns are ordered by content, so that neither their order nor a category's spelling matters.
         fingerprints = np.random.default_rng(0).standard_normal(len(matrix)) @ matrix
-        return matrix[:, np.argsort(fingerprints)], encoder.kinds
+        groups = {}
+        for name in encoder.grouped:
+            codes = pd.factorize(Levels(padded[name].dropna().tolist()).codes(padded[name])[order])[0]
+            groups[name] = np.append(codes, codes.max() + 1)
+        return EncodedSide(matrix[:, np.argsort(fingerprints)], groups, encoder.kinds)

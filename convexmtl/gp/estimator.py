@@ -1,44 +1,47 @@
 """The estimator."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from convexmtl.columns import as_frame, as_target, find_columns
+from convexmtl.columns.frames import as_weights
 from convexmtl.columns.sides import side_tables
-from convexmtl.columns.summaries import NumberSummary
 from convexmtl.core.arrays import Floats, as_integer, as_positive
-from convexmtl.core.errors import TooLargeError
 from convexmtl.core.gp import GPProblem
 from convexmtl.fast import solve_gp
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.models import State, save_model
-from convexmtl.gp import auto, slides
-from convexmtl.gp.axes import Axis
-from convexmtl.gp.model import GPModel
-from convexmtl.gp.observations import Observations
+from convexmtl.gp import slides
+from convexmtl.gp.auto import schedule
+from convexmtl.gp.auto.level_noise import precisions
+from convexmtl.gp.auto.offsets import LargeOffsets
+from convexmtl.gp.blocks.attributes import SIDE_RANK
+from convexmtl.gp.describing import describe_fit
+from convexmtl.gp.predictive import GPModel
 from convexmtl.gp.storage import StoredPosterior
-from convexmtl.intervals import Calibration
+from convexmtl.gp.training_grid import TrainingGrid, standardise
+from convexmtl.summary import ModelSummary
 
 KERNELS = ("auto", "side", "self_measuring", "product")
-MAX_ROWS = 20_000_000
-MAX_LABELS = 500_000  # of both task columns together
+_DIGITS = 6  # of y that tuning sees, so that the last bits which its units leave cannot steer a choice
 
 
 class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """y = f(row label, column label) + noise, for a Gaussian process f whose kernels are learned.
+    """y = f(the labels of a row) + noise, for a Gaussian process f whose kernels are learned.
 
     Parameters
     ----------
     tasks
-        The names or positions of the two columns of X, which hold labels. By default, X's own order.
+        The names or positions of the columns of X, which hold labels. By default, X's own order.
     side
-        For either task column, a table that describes its labels: indexed by label, or with a column of the
+        For any task column, a table that describes its labels: indexed by label, or with a column of the
         task's name. It may list labels that X lacks, and they are predicted from it.
     kernel
         "auto", or one of the slides' models: "side", "self_measuring" or "product".
@@ -69,45 +72,49 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.samples = samples
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` holds precisions: a row of twice the weight has half the noise. Only ratios matter."""
         if not isinstance(self.kernel, str) or self.kernel not in KERNELS:
             raise ValueError(f"kernel must be one of {', '.join(map(repr, KERNELS))}, not {self.kernel!r}")
         tol, samples = as_positive(self.tol, "tol"), as_integer(self.samples, "samples", least=1)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        frame = as_frame(X)
-        tasks = self._find_tasks(frame)
-        if y is None:
-            raise ValueError("MultitaskGP requires y to be passed, but the target y is None")
-        target = as_target(column_or_1d(np.asarray(y), warn=True), len(frame))
-        tables = self._side_tables(frame, tasks)
-        axes = {name: Axis.of(frame[name], tables.get(name)) for name in tasks}
-        _check_size(len(frame), sum(len(axis.levels) for axis in axes.values()))
-        encoded = {name: axes[name].encode(table, name) for name, table in tables.items()}
+        frame, auto = as_frame(X), self.kernel == "auto"
+        grid = self._grid(frame, y, sample_weight)
+        data, centre, whole_unit = standardise(grid.data)
+        offsets = LargeOffsets.of(data) if auto else LargeOffsets({}, {})
+        data, shift, unit = standardise(offsets.taken_from(data)) if offsets.shares else (data, 0.0, 1.0)
 
-        summary = NumberSummary.of(target, np.ones(len(target)))
-        centre, unit = summary.mean, 0.0 if summary.constant else summary.deviation
-        standard = (target - centre) / (unit or np.inf)
-        rows, cols = (axis.positions[axis.levels.codes(frame[name])] for name, axis in axes.items())
-        shape = (len(axes[tasks[0]]), len(axes[tasks[1]]))
-        # Tuning sees y rounded, so that the last bits which its units leave cannot steer a choice.
-        data = Observations(rows, cols, standard.round(6), shape)
-        sides = [encoded[name][0] if name in encoded else None for name in tasks]
-        tuned = (
-            auto.tune(data, sides, rng)
-            if self.kernel == "auto"
-            else slides.tune(self.kernel, data, sides, rng)
+        rounded = replace(data, y=data.y.round(_DIGITS))
+        if auto:
+            tuned = schedule.tune(rounded, grid.matrices, rng)
+        else:
+            tuned = slides.tune(self.kernel, rounded, grid.matrices, rng)
+        noise = tuned.noise / precisions(data, tuned.noise_factors)
+        terms = tuned.terms + offsets.cold_terms(data, tuned.terms)
+        problem = GPProblem.from_entries(
+            np.column_stack(data.levels), data.y, terms, noise if np.ptp(noise) else noise[0]
         )
-        problem = GPProblem(rows, cols, standard, tuned.terms, tuned.noise)
-        posterior = solve_gp(problem, tol=tol, start=tuned.start / tuned.noise, samples=samples)
-        stored = StoredPosterior.of(posterior, tol, samples)
-        model = GPModel(frame.columns.tolist(), axes, centre, unit, tuned.noise, stored, Calibration())
+        posterior = solve_gp(problem, tol=tol, start=tuned.residuals / noise, samples=samples)
+
+        model = GPModel(
+            frame.columns.tolist(),
+            grid.axes,
+            centre + whole_unit * shift,
+            whole_unit * unit,
+            tuned.noise,
+            StoredPosterior.of(posterior, tol, samples),
+            tuned.calibrations,
+            grid.groups,
+            offsets.for_all_levels(data, posterior, unit),
+            tuned.noise_factors,
+        )
         facts = {
-            "side": {name: kinds for name, (_, kinds) in encoded.items()},
-            "variances": {(row, col): variance for row, col, variance in tuned.variances},
+            "side": {name: side.kinds for name, side in grid.sides.items()},
+            "variances": grid.by_task(offsets.restored(tuned.variances)),
             "history": tuned.history,
             "n_rounds": tuned.n_rounds,
             "bandwidths": tuned.bandwidths,
-            "copies": None,
+            "copies": grid.copies,
         }
         return self._hold(model, facts)
 
@@ -120,6 +127,15 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """(low, high), between which a new observation lies with probability `level`."""
         check_is_fitted(self)
         return self.model_.predict_interval(X, level)
+
+    def summary(self) -> ModelSummary:
+        """The variance of each term, what was chosen, and the certificate. It renders in a notebook."""
+        check_is_fitted(self)
+        return describe_fit(self)
+
+    def pose(self, X: Any, y: Any) -> list[GPProblem]:
+        """The problem that `fit` ends in. Its kernels are learned, so this takes as long as a fit."""
+        return [clone(self).fit(X, y).problem_]
 
     @property
     def task_counts_(self) -> pd.Series[int]:
@@ -174,7 +190,15 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.y_mean_, self.y_scale_ = model.centre, model.unit
         squared = model.unit * model.unit
         self.noise_ = squared * model.noise
-        terms = pd.DataFrame(list(facts["variances"]), columns=["row kernel", "column kernel"])
+        self.noise_factors_ = {
+            name: pd.Series(
+                model.noise_factors[mode].take(range(len(labels)), mode="clip"), labels, name=name
+            )
+            for mode, (name, labels) in enumerate(self.levels_.items())
+            if mode in model.noise_factors
+        }
+        modes = ["row", "column"] if len(self.tasks_) == 2 else self.tasks_
+        terms = pd.DataFrame(list(facts["variances"]), columns=[f"{mode} kernel" for mode in modes])
         terms["variance"] = squared * np.array([*facts["variances"].values()])
         self.terms_ = terms.sort_values("variance", ascending=False, ignore_index=True, kind="stable")
         self.history_ = model.unit * pd.Series(facts["history"], dtype=float, name="rmse").rename_axis(
@@ -182,30 +206,38 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         return self
 
+    def _grid(self, frame: pd.DataFrame, y: Any, sample_weight: Any) -> TrainingGrid:
+        tasks = self._find_tasks(frame)
+        if y is None:
+            raise ValueError("MultitaskGP requires y to be passed, but the target y is None")
+        target = as_target(column_or_1d(np.asarray(y), warn=True), len(frame))
+        weights = as_weights(sample_weight, len(frame))
+        if not (kept := weights > 0).any():
+            raise ValueError("every sample_weight is zero")
+        tables = {side.column: side.attributes for side in side_tables(self.side, frame)}
+        if self.kernel in ("side", "product") and not tables:
+            raise ValueError(f"kernel={self.kernel!r} needs a side table, as in side={{{tasks[0]!r}: table}}")
+        return TrainingGrid.of(
+            frame.loc[kept, tasks],
+            target[kept],
+            weights[kept],
+            {} if self.kernel == "self_measuring" else tables,
+            SIDE_RANK if self.kernel == "auto" else np.inf,
+        )
+
     def _find_tasks(self, frame: pd.DataFrame) -> list[Hashable]:
         if len(frame) == 0:
             raise ValueError("X has no rows: nothing is observed")
         tasks = frame.columns.tolist() if self.tasks is None else find_columns(frame, self.tasks, "tasks")
-        if len(tasks) != 2:
-            given = f"X has {len(tasks)} feature(s)" if self.tasks is None else f"tasks names {len(tasks)}"
+        if not tasks:
             raise ValueError(
-                f"MultitaskGP takes exactly two task columns, but {given}. Other columns go in side="
+                f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+                if self.tasks is None
+                else "tasks is empty: name at least one column of labels"
             )
         if others := [name for name in frame.columns if name not in tasks]:
             raise ValueError(
-                f"MultitaskGP takes only its two task columns, but X also has {others[0]!r}: drop it, or "
+                f"MultitaskGP takes only its task columns, but X also has {others[0]!r}: drop it, or "
                 f"move what describes a label into a table for side={{{tasks[0]!r}: table}}"
             )
         return list(tasks)
-
-    def _side_tables(self, frame: pd.DataFrame, tasks: list[Hashable]) -> dict[Hashable, pd.DataFrame]:
-        tables = {side.column: side.attributes for side in side_tables(self.side, frame)}
-        if self.kernel in ("side", "product") and not tables:
-            raise ValueError(f"kernel={self.kernel!r} needs a side table, as in side={{{tasks[0]!r}: table}}")
-        return {} if self.kernel == "self_measuring" else tables
-
-
-def _check_size(n_rows: int, n_labels: int) -> None:
-    for count, limit, counted in ((n_rows, MAX_ROWS, "rows"), (n_labels, MAX_LABELS, "labels")):
-        if count > limit:
-            raise TooLargeError(f"MultitaskGP is limited to {limit:,} {counted}, but the data has {count:,}")

@@ -5,7 +5,7 @@ import numpy as np
 from convexmtl.columns import Levels
 from convexmtl.files.models import State
 from convexmtl.gp.axes import Axis
-from convexmtl.gp.model import GPModel
+from convexmtl.gp.predictive import GPModel
 from convexmtl.gp.storage import StoredPosterior
 from convexmtl.intervals import Calibration
 
@@ -23,7 +23,13 @@ def migrate(tree: State) -> State:
     return {
         "parameters": {"tasks": tasks, **settings, **tree["parameters"]},
         "model": GPModel(
-            facts["columns"], axes, facts["centre"], facts["unit"], old["noise"], stored, Calibration()
+            facts["columns"],
+            axes,
+            facts["centre"],
+            facts["unit"],
+            old["noise"],
+            stored,
+            {"cell": Calibration()},
         ),
         "facts": {name: facts[name] for name in ("history", "n_rounds", "bandwidths")}
         | {

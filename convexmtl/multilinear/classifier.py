@@ -14,6 +14,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from convexmtl.columns.copies import fingerprints
+from convexmtl.columns.frames import as_weights
 from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Floats
 from convexmtl.core.losses import Logistic, Loss
@@ -23,7 +24,7 @@ from convexmtl.multilinear.base import Multilinear, mean_score
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.data.targets import class_positions, classes_of, target_frame
 from convexmtl.multilinear.data.training import Training, prepare
-from convexmtl.multilinear.data.weights import as_trials, as_weights
+from convexmtl.multilinear.data.weights import as_trials
 from convexmtl.multilinear.fitting import Outcome
 from convexmtl.multilinear.mixing import multinomial_mixing
 from convexmtl.multilinear.model import Model

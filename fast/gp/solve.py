@@ -10,9 +10,9 @@ from convexmtl.core.arrays import Floats, Ints, as_floats, as_integer, as_positi
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.gp import GPProblem, Points, Posterior
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.operator.covariance import Covariance
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Entries
+from convexmtl.fast.gp.operator.kronecker_sum import KroneckerSum
 from convexmtl.fast.gp.operator.surface import Surfaces
 from convexmtl.fast.gp.preconditioners.cholesky import MAX_FACTORED
 from convexmtl.fast.gp.system import MAX_ITER, System
@@ -96,7 +96,7 @@ def _sample(
     n, entries = len(problem.y), system.entries
     x = None if problem.x is None else np.vstack([problem.x, points[0]])
     tasks = np.vstack([problem.tasks, np.column_stack(points[-len(problem.task_shape) :])])
-    prior = Covariance(*_as_grid(problem, x, tasks), 1.0, np.float64)
+    prior = KroneckerSum(*_as_grid(problem, x, tasks), 1.0, np.float64)
     samples = np.empty((n_samples, len(tasks) - n))
     for sample in samples:
         f = prior.draw(rng).add_observed(np.zeros((1, len(tasks))))

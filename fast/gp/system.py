@@ -14,8 +14,8 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp.operator.covariance import Covariance
 from convexmtl.fast.gp.operator.entries import Entries
+from convexmtl.fast.gp.operator.kronecker_sum import KroneckerSum
 from convexmtl.fast.gp.operator.plan import check_workspace, plan
 from convexmtl.fast.gp.preconditioners.cholesky import MAX_FACTORED, Cholesky
 from convexmtl.fast.gp.preconditioners.margins import Margins
@@ -28,6 +28,7 @@ MAX_ITER = 10_000
 _PATIENCE = 300  # iterations before a larger preconditioner and float64 are worth their cost
 _SINGLE_TOL = 2e-5  # past this, a float32 recurrence no longer tracks the true residual
 _VISITS = 500  # multiply-adds that an iteration's visits to one observation cost, however narrow the kernels
+_CALLS = 500_000  # multiply-adds that take as long as the Python calls of one face
 _BATCH = 2**18  # numbers in the arrays of a batch of right-hand sides
 
 
@@ -60,26 +61,26 @@ class System:
         workspace = check_workspace(cells, orders)
         self.batch_size = max(1, _BATCH // max(workspace, len(entries)))
         passes = {o.face: cells.unfolding(o.rows, o.right).cost * o.width(o.right) for o in orders}
-        product = sum(passes.values()) + _VISITS * len(cells)  # in multiply-adds
+        product = sum(passes.values()) + _VISITS * len(cells) + _CALLS * len(passes)  # in multiply-adds
         self._effort = max(effort * product, 1e10 if thorough else 0)
         self.subspace = subspace
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> KroneckerSum:
         """The covariance in the precision of the iterations."""
         if self._precondition.dtype == np.float64:
             return self.exact
-        return Covariance(self.entries, self.terms, self.noise, np.float32)
+        return KroneckerSum(self.entries, self.terms, self.noise, np.float32)
 
     @cached_property
-    def exact(self) -> Covariance:
+    def exact(self) -> KroneckerSum:
         """The covariance in float64."""
-        return Covariance(self.entries, self.terms, self.noise, np.float64)
+        return KroneckerSum(self.entries, self.terms, self.noise, np.float64)
 
     def estimate(self, rhs: Reals, error: float, start: Reals | None = None) -> Floats:
-        """x to a residual of root mean square `error`, unchecked and with few iterations: enough to tune by."""
+        """x to a residual of root mean square `error`, unchecked and within limits: enough to tune by."""
         residual = rhs if start is None else rhs - self.covariance.system_times(start)
-        step, _ = self._iterate(residual, np.full(len(rhs), error * math.sqrt(rhs.shape[1])), _PATIENCE // 3)
+        step, _ = self._iterate(residual, np.full(len(rhs), error * math.sqrt(rhs.shape[1])), _PATIENCE)
         return step if start is None else start + step
 
     def solve(self, rhs: Floats, tol: float, start: Floats | None = None, max_iter: int = MAX_ITER) -> Solved:
@@ -114,7 +115,7 @@ class System:
         return Woodbury(self.subspace, self.terms, self.noise, double=self.thorough)
 
     @cached_property
-    def _thorough(self) -> "System":
+    def _thorough(self) -> System:
         return System(self.entries, self.terms, self.noise, effort=100, thorough=True)
 
     def _residual(self, rhs: Floats, x: Floats) -> Floats:

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.errors import ConvergenceWarning, TooLargeError
 from convexmtl.core.gp import Points
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Entries
 from convexmtl.fast.gp.operator.explicit import covariances
 from convexmtl.fast.gp.preconditioners.cholesky import MAX_FACTORED, Cholesky

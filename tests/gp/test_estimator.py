@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
 
 from convexmtl import MultitaskGP, TooLargeError, UnseenLabelWarning, load, reference
-from convexmtl.gp import estimator, slides
+from convexmtl.gp import slides, training_grid
 
 TASKS = ["user", "film"]
 KERNELS = ["auto", "side", "self_measuring", "product"]
@@ -190,7 +190,7 @@ def test_degenerate_tables(kernel, shape):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tasks": ["user"]}, "exactly two task columns"),
+        ({"tasks": []}, "at least one column"),
         ({"tasks": ["user", "flim"]}, "did you mean 'film'"),
         ({"kernel": "rbf"}, "kernel must be one of"),
         ({"kernel": np.eye(2)}, "kernel must be one of"),
@@ -218,6 +218,6 @@ def test_size_limits(ratings, monkeypatch):
     labels = np.arange(slides.MAX_LEVELS + 1)
     with pytest.raises(TooLargeError, match="use kernel='auto'"):
         MultitaskGP(kernel="self_measuring").fit(np.column_stack([labels, labels]), labels)
-    monkeypatch.setattr(estimator, "MAX_LABELS", 99)
+    monkeypatch.setattr(training_grid, "MAX_LABELS", 99)
     with pytest.raises(TooLargeError, match="99 labels, but the data has 100"):
         ratings.fit()

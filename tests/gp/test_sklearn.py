@@ -2,11 +2,11 @@ import pytest
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from convexmtl import MultitaskGP
-from convexmtl.gp import auto, evidence
+from convexmtl.gp.auto import evidence, schedule
 
 
 class AnyWidth(MultitaskGP):
-    """scikit-learn's checks pass tables of any width, so this one lets columns past the second be."""
+    """scikit-learn's checks pass wide tables of numbers, of which two columns are enough to take as labels."""
 
     def _find_tasks(self, frame):
         return super()._find_tasks(frame.iloc[:, :2])
@@ -18,8 +18,7 @@ class AnyWidth(MultitaskGP):
 
 
 NOT_FOR_LABELS = {
-    "check_complex_data": "passes one column",
-    "check_estimators_empty_data_messages": "wants words about features when there are no columns",
+    "check_sample_weight_equivalence_on_dense_data": "weights are precisions, and repeated rows are copies",
     "check_estimators_nan_inf": "in predict, a missing label is an unseen one",
 }
 CHECKS = [
@@ -35,5 +34,6 @@ def test_the_checks_are_not_skipped_by_a_tag():
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.func.__name__)
 def test_estimator_checks(check, monkeypatch):
     monkeypatch.setattr(evidence, "STEPS", 1)  # conventions do not depend on how well the weights are tuned
-    monkeypatch.setattr(auto, "MIN_VALIDATED", 1_000)
+    monkeypatch.setattr(evidence, "MOST_STEPS", 1)
+    monkeypatch.setattr(schedule, "N_FOLDS", 1_000)
     check(AnyWidth())

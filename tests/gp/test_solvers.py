@@ -12,7 +12,8 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import multivariate_normal
 
 from convexmtl import ConvergenceWarning, Diagonal, GPProblem, LowRank, TooLargeError, fast, reference
-from convexmtl.fast.gp import Covariance, Entries, System, kernels, variance
+from convexmtl.fast.gp import Entries, KroneckerSum, System, variance
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.preconditioners.margins import Margins
 
 PAIRS = list(itertools.product(["dense", "low", "diagonal"], repeat=2))
@@ -63,7 +64,7 @@ def test_terms_that_share_factors_are_the_explicit_matrix(n):
             np.ix_(at, at)
         ]
 
-    covariance = Covariance(Entries((rows, cols), (20, 15)), terms, 0.5, np.float64)
+    covariance = KroneckerSum(Entries((rows, cols), (20, 15)), terms, 0.5, np.float64)
     matrix = sum(block(first, rows) * block(second, cols) for first, second in terms) / 0.5 + np.eye(n)
     assert len(covariance.faces) == 2
     assert_allclose(covariance.system_times(v), v @ matrix, atol=1e-9)

@@ -7,11 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from convexmtl import GPProblem, MultitaskGP, reference
-from convexmtl.gp import auto, rounds, slides
-from convexmtl.gp.evidence import maximise_evidence
-from convexmtl.gp.features import Features, describe_levels
-from convexmtl.gp.observations import Observations, Split
-from convexmtl.gp.spectra import kernel_features, principal_components
+from convexmtl.gp import slides
+from convexmtl.gp.auto import rounds, schedule
+from convexmtl.gp.auto.evidence import first_guess, maximise_evidence
+from convexmtl.gp.blocks.pattern import pattern_blocks
+from convexmtl.gp.blocks.relevance import LevelFeatures
+from convexmtl.gp.blocks.spectra import kernel_features, principal_components
+from convexmtl.gp.observations import HeldOut, Observations
 
 
 def low_rank(shape, n, rank, noise, seed=0):
@@ -19,19 +21,29 @@ def low_rank(shape, n, rank, noise, seed=0):
     rows, cols = np.divmod(rng.permutation(shape[0] * shape[1])[:n], shape[1])
     u, v = (rng.normal(size=(size, rank)) for size in shape)
     y = np.vecdot(u[rows], v[cols]) / np.sqrt(rank) + noise * rng.normal(size=n)
-    return Observations(rows, cols, y, (shape[0] + 1, shape[1] + 1))
+    return Observations((rows, cols), y, (shape[0] + 1, shape[1] + 1), np.ones(n))
+
+
+def learned(data, traits):
+    """The mixture by the evidence, where each mode's levels have these traits."""
+    features = [LevelFeatures.of({"trait": t[: len(s)]}, s) for t, s in zip(traits, data.shares, strict=True)]
+    return maximise_evidence(data, first_guess(data, features), seed=0, stage="")
+
+
+def random_traits(width=2):
+    return np.random.default_rng(1).normal(size=(2, 500, width))
 
 
 def test_the_default_recovers_low_rank_that_no_feature_shows():
     data = low_rank((80, 60), 2_400, rank=3, noise=0.1)
-    X = np.column_stack([data.rows, data.cols])
+    X = np.column_stack(data.levels)
     errors = MultitaskGP().fit(X[:1_800], data.y[:1_800]).predict(X[1_800:]) - data.y[1_800:]
     assert np.sqrt(np.mean(errors**2)) < 0.14  # least squares at the true rank would give 0.115
 
 
 def test_the_default_finds_nothing_in_noise():
     data = low_rank((60, 50), 1_500, rank=1, noise=1e3)
-    X = np.column_stack([data.rows, data.cols])
+    X = np.column_stack(data.levels)
     assert MultitaskGP().fit(X[:1_000], data.y[:1_000]).predict(X[1_000:]).std() < 0.2 * data.y.std()
 
 
@@ -45,7 +57,7 @@ def test_repeated_cells_get_a_term_of_their_own():
 
 def test_repeats_help_to_predict_cells_that_were_never_seen():
     data, rng = low_rank((60, 40), 1_300, rank=2, noise=0), np.random.default_rng(1)
-    X, seen = np.column_stack([data.rows, data.cols]), np.tile(np.arange(800), 3)
+    X, seen = np.column_stack(data.levels), np.tile(np.arange(800), 3)
     model = MultitaskGP().fit(X[seen], data.y[seen] + 0.4 * rng.normal(size=len(seen)))
     mean, std = model.predict(X[800:], return_std=True)
     assert model.noise_ == pytest.approx(0.16, rel=0.1)
@@ -65,12 +77,8 @@ def test_few_cells_with_many_repeats_give_their_means_and_their_noise():
 
 def test_labels_without_observations_change_no_weight():
     data = low_rank((20, 15), 150, rank=1, noise=0.3)
-    rng = np.random.default_rng(0)
-    traits, found = [rng.normal(size=(500, 2)) for _ in range(2)], []
-    for each in (data, replace(data, shape=(500, 400))):
-        sides = [Features.of({"trait": t[: len(s)]}, s) for t, s in zip(traits, each.shares, strict=True)]
-        found.append(maximise_evidence(each, *sides, seed=0, stage="").variances())
-    assert_allclose(*found, rtol=1e-3)
+    short, long = (learned(each, random_traits()) for each in (data, replace(data, shape=(500, 400))))
+    assert long.variances() == pytest.approx(short.variances(), rel=1e-3)
 
 
 def test_a_side_table_wider_than_long_keeps_its_leading_components():
@@ -81,32 +89,35 @@ def test_a_side_table_wider_than_long_keeps_its_leading_components():
 
 
 def test_learned_weights_are_as_likely_as_the_true_ones():
-    rng = np.random.default_rng(0)
+    rng, traits = np.random.default_rng(0), random_traits(1)
     data = low_rank((50, 40), 900, rank=1, noise=0)
-    rows, cols = (Features.of({"trait": rng.normal(size=(len(s), 1))}, s) for s in data.shares)
-    y = 0.6 * rng.normal(size=51)[data.rows] * cols.kernel.factor[data.cols, 1]
-    y += 0.3 * rng.normal(size=41)[data.cols] + 0.5 * rng.normal(size=900)
-    learned = maximise_evidence(replace(data, y=y), rows, cols, seed=0, stage="")
-    true = replace(
-        learned, rows=rows, cols=cols, weights=np.array([[0, 0, 0.09], [0, 0, 0], [0, 0.36, 0]]), noise=0.25
+    rows, cols = data.levels
+    y = 0.6 * rng.choice([-1, 1], size=51)[rows] * traits[1, cols, 0] / traits[1, cols, 0].std()
+    y += 0.3 * rng.normal(size=41)[cols] + 0.5 * rng.normal(size=900)
+    found = learned(replace(data, y=y), traits)
+    features = [each.reweighted(np.ones(2)) for each in found.features]
+    weights = {("constant", "identity"): 0.09, ("identity", "trait"): 0.36}
+    true = replace(found, features=features, weights=weights, noise=0.25)
+    evidence, wanted = (
+        reference.log_marginal_likelihood(GPProblem(rows, cols, y, each.terms(), each.noise))
+        for each in (found, true)
     )
-    found, wanted = (
-        reference.log_marginal_likelihood(GPProblem(data.rows, data.cols, y, each.terms(), each.noise))
-        for each in (learned, true)
-    )
-    assert found > wanted - 3
-    assert_allclose(learned.variances(), true.variances(), atol=0.12)
+    assert evidence > wanted - 3
+    assert found.variances() == pytest.approx(dict.fromkeys(found.variances(), 0) | weights, abs=0.12)
 
 
 def test_the_slopes_of_a_round_are_its_finite_differences(monkeypatch):
     monkeypatch.setattr(rounds, "TOL", 1e-6)
+    monkeypatch.setattr(rounds, "ROUGH_TOL", 1e-6)
     split = low_rank((30, 25), 500, rank=2, noise=0.3).splits(0.2, 1, np.random.default_rng(0))[0]
-    first = maximise_evidence(split.train, *describe_levels(split.train, [{}, {}], (0, 1)), seed=0, stage="")
-    this = rounds.Round(first, rounds.Fit(split.train, first))
-    gains = rounds.Gains()
-    fit = this.fit(gains, None)
-    for slope, step in zip(this.slopes(fit, gains, split.test), 0.05 * np.eye(rounds.N_GAINS), strict=True):
-        down, up = (this.fit(replace(gains, logs=logs), fit.x).errors(split.test) for logs in (-step, step))
+    first = learned(split.train, random_traits())
+    this = rounds.Round(first, rounds.RoughFit(split.train, first), seed=0)
+    slopes = this.slopes(fit := this.fit(rounds.Gains(), None), rounds.Gains(), split.test)
+    assert len(slopes) == 9
+    for part, slope in slopes.items():
+        down, up = (
+            this.fit(rounds.Gains({part: s}), fit.residuals).errors(split.test) for s in (-0.05, 0.05)
+        )
         assert_allclose(slope, (down - up) / 0.1, atol=1e-3)
 
 
@@ -116,10 +127,10 @@ def test_self_measuring_rounds_are_the_slides_formulas(monkeypatch):
     side = np.subtract.outer(np.arange(13.0), np.arange(13.0)) ** 2
     filled = np.zeros(data.shape)
     for fit in islice(slides.rounds(data, slides.Setting(0.5, 0.05, 0.01), [side, None]), 3):
-        filled[data.rows, data.cols] = data.y
+        filled[data.levels] = data.y
         a, b = (np.exp(-0.05 * ((m[:-1, None] - m[:-1]) ** 2).sum(axis=2)) for m in (filled, filled.T))
-        cross = np.kron(a * np.exp(-0.01 * side[:-1, :-1]), b)[:, data.rows * 9 + data.cols]
-        coef = np.linalg.solve(cross[data.rows * 9 + data.cols] + 0.5 * np.eye(60), data.y)
+        cross = np.kron(a * np.exp(-0.01 * side[:-1, :-1]), b)[:, np.ravel_multi_index(data.levels, (12, 9))]
+        coef = np.linalg.solve(cross[np.ravel_multi_index(data.levels, (12, 9))] + 0.5 * np.eye(60), data.y)
         filled[:-1, :-1] = (cross @ coef).reshape(12, 9)
         assert_allclose(fit.grid[:-1, :-1], filled[:-1, :-1], atol=1e-4)
 
@@ -144,10 +155,10 @@ def test_held_out_targets_never_reach_the_kernels(kernel, monkeypatch):
     """The held-out targets are pure noise, which only a kernel that had seen them could predict."""
     data, rng = low_rank((40, 30), 900, rank=2, noise=0.1), np.random.default_rng(0)
     data.y[600:] = rng.normal(size=300)
-    split = Split(data.take(np.arange(600)), data.take(np.arange(600, 900)))
+    split = HeldOut(data.take(np.arange(600)), data.take(np.arange(600, 900)))
     monkeypatch.setattr(Observations, "splits", lambda *_: [split])
     tuned = (
-        auto.tune(data, [None, None], rng)
+        schedule.tune(data, [None, None], rng)
         if kernel == "auto"
         else slides.tune(kernel, data, [None, None], rng)
     )
@@ -166,7 +177,7 @@ def test_kernel_features_reproduce_the_centred_kernel():
 @pytest.mark.parametrize("informative", [False, True])
 def test_the_pattern_is_kept_only_where_it_predicts(informative, monkeypatch):
     """Odd and even rows favour different columns. Their slopes differ too, or else slopes are at random."""
-    monkeypatch.setattr(auto, "MIN_PRUNED", 0)
+    monkeypatch.setattr(schedule, "MIN_PRUNED", 0)
     rng = np.random.default_rng(0)
     odd = np.arange(400) % 2
     X = np.argwhere(rng.random((400, 20)) < np.where(odd[:, None] == np.arange(20) // 10, 0.5, 0.1))
@@ -177,10 +188,18 @@ def test_the_pattern_is_kept_only_where_it_predicts(informative, monkeypatch):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_dropping_a_block_keeps_the_other_terms_and_the_variance_of_biases(axis):
-    data = low_rank((20, 15), 150, rank=1, noise=0.3)
-    full = maximise_evidence(data, *describe_levels(data, [{}, {}], (0, 1)), seed=0, stage="")
-    less = full.without(["pattern"], axis)
-    assert less.names[axis] == ["constant", "count", "profile", "identity"]
-    expected = full.variances().swapaxes(0, axis)
-    expected[-1, 0] += expected[2, 0]
-    assert_allclose(less.variances().swapaxes(0, axis), np.delete(expected, 2, axis=0))
+    full = learned(low_rank((20, 15), 150, rank=1, noise=0.3), random_traits())
+    less, before = full.without(["trait"], axis), full.variances()
+    assert less.features[axis].names == ("constant",)
+    before[full.main_effect(axis, "identity")] += before[full.main_effect(axis, "trait")]
+    assert less.variances() == pytest.approx({k: v for k, v in before.items() if k[axis] != "trait"})
+
+
+@pytest.mark.parametrize("shape", [(200, 60), (60, 40, 8)])
+def test_a_pattern_is_described_only_if_it_is_not_random(shape):
+    rng = np.random.default_rng(0)
+    cells = np.argwhere(rng.random(shape) < 0.2)
+    assert [list(each) for each in pattern_blocks(cells, shape)] == [["count"]] * len(shape)
+    pattern = pattern_blocks(cells[cells[:, 0] % 2 == cells[:, 1] % 2], shape)[0]["pattern"]
+    odd = np.arange(shape[0]) % 2 - 0.5
+    assert max(abs(np.corrcoef(odd, column)[0, 1]) for column in pattern.T) > 0.9

@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from convexmtl import GPProblem, MultitaskGP, UnseenLabelWarning, fast
 from convexmtl.core.arrays import Floats
-from convexmtl.gp.spectra import squared_distances
+from convexmtl.gp.blocks.spectra import squared_distances
 from validation.benchmarks import gp_peers
 from validation.benchmarks.harness import duration, isolated, parser, publish, table, timed, versions
 from validation.data import movielens

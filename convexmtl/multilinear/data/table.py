@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import Levels, find_columns
-from convexmtl.columns.frames import as_numbers
+from convexmtl.columns.frames import as_numbers, as_weights
 from convexmtl.columns.sides import SideTable, join, side_tables
 from convexmtl.columns.summaries import Summary, summarise
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.data.weights import as_weights
 
 
 @dataclass(frozen=True, eq=False)

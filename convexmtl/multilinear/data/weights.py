@@ -5,26 +5,14 @@ X then appears with both classes. The reading moves smoothly from one to the oth
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints, as_floats
+from convexmtl.core.arrays import Floats, Ints
 
 MIXED = (0.05, 0.25)  # the share of the classes' variance within equal X, from none to plain
 UNEVEN = (0.1, 0.3)  # the weights' coefficient of variation within a class: class weights have none
 UNREPEATED = (0.9, 1.0)  # distinct (X, class) per row: a table of counts lists each once
-
-
-def as_weights(sample_weight: Any, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = as_floats(np.asarray(sample_weight), "sample_weight", 1)
-    if len(weights) != n_rows:
-        raise ValueError(f"sample_weight has {len(weights)} entries, but there are {n_rows} rows")
-    if (weights < 0).any():
-        raise ValueError(f"sample_weight[{weights.argmin()}] is negative")
-    return weights
 
 
 def as_trials(weights: Floats, classes: Ints, cells: Ints) -> Floats:

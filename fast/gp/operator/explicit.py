@@ -8,7 +8,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats
 from convexmtl.core.gp import Points
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Entries
 
 _BLOCK = 2**20  # covariances built at a time
@@ -24,5 +24,5 @@ def covariances(
         some = [each[run] for each in points]
         k = np.zeros((len(some[0]), len(entries)))
         for term in terms:
-            k += math.prod(map(kernels.block, term, some, entries.levels))
+            k += math.prod(map(kernels.block, term, some, entries.levels, strict=True))
         yield run, entries.whiten(k / noise)

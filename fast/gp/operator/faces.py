@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from convexmtl.core.arrays import Reals
-from convexmtl.fast.gp.kernels import root
+from convexmtl.fast.gp.kernel_algebra import root
 from convexmtl.fast.gp.operator.fibres import Fibres
-from convexmtl.fast.gp.operator.loops import padded
 from convexmtl.fast.gp.operator.unfolding import Unfolding
+from convexmtl.fast.linalg.sparse_products import padded
 from convexmtl.fast.linalg.threads import each
 
 _STRIP = 128  # columns of a dense kernel that stay in the cache

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from convexmtl.core.arrays import Ints, Reals
-from convexmtl.fast.gp.operator import loops
+from convexmtl.fast.linalg.jit import compiled
+from convexmtl.fast.linalg.sparse_products import frozen
 
 _COUNTED = 8  # possible tuples per cell up to which counting them is quicker than sorting
 
@@ -29,13 +30,13 @@ class Fibres:
     modes: tuple[int, ...] = ()
     n_levels: int = 1
     keys: Ints | None = None
-    above: "Fibres | None" = None
+    above: Fibres | None = None
 
     @classmethod
-    def root(cls, n_cells: int) -> "Fibres":
+    def root(cls, n_cells: int) -> Fibres:
         return cls(np.zeros(n_cells, np.int64))
 
-    def child(self, mode: int, levels: Ints, n_levels: int, *, fill: bool = True) -> "Fibres":
+    def child(self, mode: int, levels: Ints, n_levels: int, *, fill: bool = True) -> Fibres:
         """One mode further down. `fill` adds the unobserved tuples of a first mode, or if they are under half."""
         flat, possible, modes = self.codes * n_levels + levels, self.size * n_levels, (*self.modes, mode)
         if fill and not self.modes:
@@ -50,10 +51,10 @@ class Fibres:
         return Fibres(codes, len(keys), modes, n_levels, keys, self)
 
     @property
-    def parent(self) -> "Fibres":
+    def parent(self) -> Fibres:
         return self.above or self
 
-    def ancestor(self, depth: int) -> "Fibres":
+    def ancestor(self, depth: int) -> Fibres:
         return self if len(self.modes) <= depth else self.parent.ancestor(depth)
 
     @property
@@ -93,7 +94,7 @@ class Fibres:
         if self.keys is None:
             return (factor.T @ values.reshape(*shape[:2], self.n_levels, -1)).reshape(shape)
         out = np.zeros(shape, values.dtype)
-        loops.contract(*self._edges, loops.frozen(factor), np.ascontiguousarray(values), out)
+        _contract(*self._edges, frozen(factor), np.ascontiguousarray(values), out)
         return out
 
     def expand(self, values: Reals, factor: Reals | None) -> Reals:
@@ -101,7 +102,7 @@ class Fibres:
         blocks = values.reshape(*values.shape[:2], self.n_levels if factor is None else factor.shape[1], -1)
         if factor is not None and self.keys is not None:
             out = np.zeros((len(values), self.size, blocks.shape[3]), values.dtype)
-            loops.expand(*self._edges, loops.frozen(factor), np.ascontiguousarray(values), out)
+            _expand(*self._edges, frozen(factor), np.ascontiguousarray(values), out)
             return out
         everywhere = (blocks if factor is None else factor @ blocks).reshape(len(values), -1, blocks.shape[3])
         return everywhere if self.keys is None else everywhere.take(self.keys, axis=1)
@@ -110,3 +111,29 @@ class Fibres:
     def _edges(self) -> tuple[Ints, Ints]:
         """Each tuple's parent, and its last level."""
         return np.divmod(np.arange(self.size) if self.keys is None else self.keys, self.n_levels)
+
+
+@compiled
+def _contract(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
+    """out[b, parents[k]] += factor[levels[k]] ⊗ values[b, k]."""
+    width = values.shape[2]
+    for b in range(len(values)):
+        for k in range(len(parents)):
+            row, given = factor[levels[k]], values[b, k]
+            for a in range(len(row)):
+                scale, total = row[a], out[b, parents[k], a * width : (a + 1) * width]
+                for j in range(width):
+                    total[j] += scale * given[j]
+
+
+@compiled
+def _expand(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
+    """out[b, k] += Σ_a factor[levels[k], a] × block a of values[b, parents[k]]."""
+    width = out.shape[2]
+    for b in range(len(values)):
+        for k in range(len(parents)):
+            row, total = factor[levels[k]], out[b, k]
+            for a in range(len(row)):
+                scale, given = row[a], values[b, parents[k], a * width : (a + 1) * width]
+                for j in range(width):
+                    total[j] += scale * given[j]

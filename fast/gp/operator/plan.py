@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from convexmtl.core.arrays import describe
 from convexmtl.core.errors import TooLargeError
 from convexmtl.core.kernels import Diagonal, Term
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Cells, Modes
 
 MAX_WORKSPACE = 250_000_000  # numbers in the arrays of one product: 2 GB

@@ -7,10 +7,10 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.gp import Points
-from convexmtl.fast.gp.operator import loops
 from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.faces import Face
 from convexmtl.fast.gp.operator.fibres import Fibres
+from convexmtl.fast.linalg.sparse_products import frozen, gather_each
 
 _BLOCK = 2**16  # entries evaluated at a time, which bounds the memory of their fibres
 
@@ -26,6 +26,11 @@ class Product:
     @cached_property
     def left(self) -> Reals:
         return self.left_at(self.face.unfolding.rows)
+
+    @property
+    def modes(self) -> set[int]:
+        """Those along which the functions vary."""
+        return {*self.face.unfolding.rows.modes, *self.face.unfolding.cols.modes}
 
     def left_at(self, fibres: Fibres) -> Reals:
         chains = zip(self.face.chains.values(), self.cores, strict=True)
@@ -50,7 +55,7 @@ class Product:
         if factor.project and points[0].ndim == 2:
             right = np.zeros((len(wanted), factor.width), left.dtype)
             right[:, : len(factor.units)] = factor.project(points[0]) / factor.units
-        out += loops.gather_each(first, second, loops.frozen(left), loops.frozen(right))
+        out += gather_each(first, second, frozen(left), frozen(right))
 
 
 @dataclass(frozen=True, eq=False)

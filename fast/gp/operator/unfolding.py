@@ -1,18 +1,14 @@
 """One value per observed cell as a sparse matrix S, whose rows and columns are tuples of levels."""
 
-from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from convexmtl.core.arrays import Ints, Reals
-from convexmtl.fast.gp.operator import loops
 from convexmtl.fast.gp.operator.fibres import Fibres
-from convexmtl.fast.linalg.threads import MAX_THREADS, each
+from convexmtl.fast.linalg.sparse_products import aligned, frozen, gather, over_rows, push, scatter
 
 SPARSE_COST = 4  # a multiply-add in a sparse loop costs about this many in a matrix product
-_PIECE = 2**24  # multiply-adds that repay starting a thread
 _SHORT = 8  # columns per row from which it pays to visit the few rows out of order, and not the columns
 
 
@@ -29,7 +25,7 @@ class Unfolding:
         self._short = _SHORT * rows.size < cols.size
 
     @cached_property
-    def transposed(self) -> "Unfolding":
+    def transposed(self) -> Unfolding:
         return Unfolding(self.cols, self.rows)
 
     def to_array(self, values: Reals) -> Reals:
@@ -42,11 +38,11 @@ class Unfolding:
         """S right."""
         if self.dense:
             return np.asarray(self.to_array(values) @ right)
-        out = loops.aligned((len(values), self.rows.size, right.shape[1]), values.dtype)
+        out = aligned((len(values), self.rows.size, right.shape[1]), values.dtype)
         if self._short:
-            loops.push(*self.transposed._runs, values, loops.frozen(right), out)
+            push(*self.transposed._runs, values, frozen(right), out)
         else:
-            self._spread(loops.scatter, values, right, out)
+            over_rows(scatter, *self._runs, values, right, out)
         return out
 
     def add_product(self, left: Reals, right: Reals, out: Reals) -> None:
@@ -55,9 +51,9 @@ class Unfolding:
             out += (left @ right.T).reshape(len(out), -1).take(self._flat, axis=1)
         elif self._short:
             for matrix, vector in zip(left, out, strict=True):
-                self.transposed._spread(loops.gather, right[None], matrix, vector[None])
+                over_rows(gather, *self.transposed._runs, right[None], matrix, vector[None])
         else:
-            self._spread(loops.gather, left, right, out)
+            over_rows(gather, *self._runs, left, right, out)
 
     @cached_property
     def _flat(self) -> Ints:
@@ -67,11 +63,3 @@ class Unfolding:
     def _runs(self) -> tuple[Ints, Ints, Ints]:
         starts, order = self.rows.runs
         return starts, order, self.cols.codes[order]
-
-    def _spread(self, loop: Callable[..., None], given: Reals, right: Reals, out: Reals) -> None:
-        """Run a loop over the rows, in pieces of equal work if there is enough for threads."""
-        starts, order, others = self._runs
-        given, right = loops.frozen(given), loops.frozen(right)
-        n_pieces = int(np.clip(len(given) * len(order) * right.shape[1] // _PIECE, 1, MAX_THREADS))
-        edges = [0, *np.searchsorted(starts, np.arange(1, n_pieces) * len(order) // n_pieces), self.rows.size]
-        each(lambda span: loop(*span, starts, order, others, given, right, out), list(pairwise(edges)))

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Entries
 from convexmtl.fast.gp.preconditioners.subspace import leading_factors, level_shares, precision
 from convexmtl.fast.gp.preconditioners.woodbury import rounding_allowance
@@ -74,7 +74,7 @@ class Margins:
         self._inner = cholesky(inner, lower=True, overwrite_a=True, check_finite=False)
 
     @classmethod
-    def for_terms(cls, entries: Entries, terms: Sequence[Term], noise: float) -> "Margins | None":
+    def for_terms(cls, entries: Entries, terms: Sequence[Term], noise: float) -> Margins | None:
         """The preconditioner, if it suits the kernels and costs less than some 30 products to build."""
         if len(terms) > 1 or len(entries.shape) != 2 or len(entries) < _MIN_OBSERVATIONS:
             return None

@@ -8,13 +8,15 @@ from scipy.linalg import qr
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.kernels import Diagonal, Term
-from convexmtl.fast.gp import kernels
-from convexmtl.fast.gp.operator.covariance import cell_variances
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Cells, Entries
+from convexmtl.fast.gp.operator.kronecker_sum import cell_variances
 from convexmtl.fast.gp.operator.plan import is_independent
 from convexmtl.fast.linalg.cg import Operator
 
 _BLOCK = 2**19  # entries of Z built at a time
+_SPARE = 6  # directions of subspace iteration beyond those wanted
+_NEGLIGIBLE = 1e-12  # of the largest eigenvalue: rounding error
 _MAX_LOCAL = 8
 _MAX_CELL = 1e5  # the largest eigenvalue that is taken out of one cell, so that float32 can undo it
 _LOCAL_MEMORY = 2**23  # numbers in `local_gram`
@@ -39,7 +41,7 @@ class Subspace:
         self.total, shares = float(self.weights.sum()), level_shares(cells, self.weights)
         terms = _coupling(terms)
         size = int(min(math.sqrt(2 * effort / len(cells)), len(cells), 3000)) + 1
-        rank = max(math.isqrt(4 * size), min(size // 3, 64), 16)
+        rank = max(math.isqrt(4 * size), min(size // 3, 128), 16)
         bases = [leading_factors(shares, terms, mode, rank) for mode in cells.modes]
         self._duals = [share[:, None] * basis for share, basis in zip(shares, bases, strict=True)]
         # spectra[mode][t, k] is the variance of that mode's factor k under the kernel of term t.
@@ -54,9 +56,13 @@ class Subspace:
         self.left = bases[self.axis]
         local = np.array([isinstance(term[self.axis], Diagonal) for term in terms], bool)
         sizes = np.array([shares[self.axis] @ kernels.diagonal_at(term[self.axis]) for term in terms])
-        self._columns, products = _leading_products(spectra, cells.others(self.axis), sizes, rank)
-        self.n_local = min(_MAX_LOCAL, products.shape[1], _LOCAL_MEMORY // len(self.left) // rank) * int(
-            local.any()
+        others, room = cells.others(self.axis), min(_MAX_LOCAL, _LOCAL_MEMORY // len(self.left) // rank)
+        own_columns = _leading_products(spectra, others, sizes * local, room if local.any() else 0)
+        columns = [*dict.fromkeys(own_columns + _leading_products(spectra, others, sizes, 3 * rank))]
+        self._columns = dict(zip(others, np.array(columns).T, strict=True))
+        self.n_local = len(own_columns)
+        products = math.prod(
+            (spectra[mode][:, each] for mode, each in self._columns.items()), start=np.ones((len(terms), 1))
         )
 
         shared = ~local if self.n_local else slice(None)
@@ -87,7 +93,7 @@ class Subspace:
         )
         core = np.zeros(self.gram.shape)
         for a, b in zip(left, self._projected(shared, second.max() + 1), strict=True):
-            core += a[np.ix_(first, first)] * b[np.ix_(second, second)]
+            core += _square(a, first) * _square(b, second)
         return core / noise
 
     def local_cores(self, terms: Sequence[Term], noise: float) -> Floats:
@@ -108,7 +114,7 @@ class Subspace:
             for mode, each in columns.items()
         }
         for _ in terms:
-            parts = (next(projections[mode])[np.ix_(each, each)] for mode, each in columns.items())
+            parts = (_square(next(projections[mode]), each) for mode, each in columns.items())
             yield math.prod(parts, start=np.ones((width, width)))
 
     def _gram(self, dtype: np.dtype[np.floating]) -> Floats:
@@ -137,24 +143,40 @@ def level_shares(cells: Cells, weights: Floats) -> list[Floats]:
 
 
 def leading_factors(shares: Sequence[Floats], terms: Sequence[Term], axis: int, rank: int) -> Floats:
-    """Leading eigenvectors of Σ_t A_t × the other kernels' mean variances, orthonormal over the observations."""
+    """Leading directions of Σ_t A_t × the other kernels' mean variances, orthonormal over the observations.
+
+    Diagonal kernels add single levels to the others' eigenvectors. In one sum they would blur those, and an
+    error in a direction of large variance is itself a large eigenvalue.
+    """
     share, others = shares[axis], [mode for mode in range(len(shares)) if mode != axis]
-    scaled = [
-        (term[axis], math.prod(float(shares[mode] @ kernels.diagonal_at(term[mode])) for mode in others))
-        for term in terms
-    ]
+    scaled, own = [], np.zeros(len(share))
+    for term in terms:
+        size = math.prod(float(shares[mode] @ kernels.diagonal_at(term[mode])) for mode in others)
+        if isinstance(kernel := term[axis], Diagonal):
+            own += size * share * kernel.values
+        else:
+            scaled.append((kernel, size))
     seen = np.flatnonzero(share)
-    weight = np.sqrt(share[seen])[:, None]
+    weight, rank = np.sqrt(share[seen])[:, None], min(rank, len(seen))
 
     def times(vectors: Floats) -> Floats:
         full = np.zeros((len(share), vectors.shape[1]))
         full[seen] = weight * vectors
         return np.asarray(weight * kernels.sum_times(scaled, full)[seen])
 
-    basis = leading_span(times, len(seen), rank + 6, steps=2)
-    leading = np.linalg.eigh(basis.T @ times(basis))[1][:, ::-1][:, :rank]
+    width = sum({kernels.identity(kernel): kernels.width(kernel) for kernel, _ in scaled}.values())
+    basis = leading_span(times, len(seen), max(min(rank + _SPARE, width), 1), steps=2)
+    values, turn = np.linalg.eigh(basis.T @ times(basis))
+    leading = basis @ turn[:, ::-1][:, :rank]
+    # Single levels help only if there is room for all of them: those left out cost the same iterations.
+    if own.any() and np.count_nonzero(own) <= 2 * rank:
+        levels = np.flatnonzero(own[seen])
+        strong = max(int(np.count_nonzero(values > _NEGLIGIBLE * values[-1])), 1)
+        single = np.zeros((len(seen), len(levels)))
+        single[levels, np.arange(len(levels))] = 1
+        leading = qr(np.hstack([leading[:, :strong], single]), mode="economic", check_finite=False)[0]
     factors = np.zeros((len(share), leading.shape[1]))
-    factors[seen] = basis @ leading / weight
+    factors[seen] = leading / weight
     return factors
 
 
@@ -166,6 +188,11 @@ def leading_span(times: Operator, side: int, width: int, steps: int) -> Floats:
     return basis
 
 
+def _square(matrix: Floats, index: Ints) -> Floats:
+    """matrix[index][:, index]. Whole rows are the quicker to copy, so they come last."""
+    return matrix.take(index, axis=1).take(index, axis=0)
+
+
 def _coupling(terms: Sequence[Term]) -> list[Term]:
     """Without the cells' own terms, which the weights account for."""
     return [term for term in terms if not is_independent(term)]
@@ -173,20 +200,17 @@ def _coupling(terms: Sequence[Term]) -> list[Term]:
 
 def _leading_products(
     spectra: Sequence[Floats], modes: Sequence[int], sizes: Floats, count: int
-) -> tuple[dict[int, Ints], Floats]:
-    """By beam search, the `count` products of one factor from each of `modes` that have the largest variance.
-
-    Returns the factor that each takes from each mode, and its variance in each term.
-    """
-    columns: dict[int, Ints] = {}
+) -> list[tuple[int, ...]]:
+    """By beam search, the `count` products of one factor from each of `modes` that have the largest variance."""
+    columns: list[tuple[int, ...]] = [()][:count]
     products = np.ones((len(sizes), 1))
     for k, mode in enumerate(modes):
         later = math.prod((spectra[other].sum(axis=1) for other in modes[k + 1 :]), start=sizes)
         scores = products.T * later @ spectra[mode]
         old, new = np.unravel_index(np.argsort(-scores, axis=None, kind="stable")[:count], scores.shape)
-        columns = {other: each[old] for other, each in columns.items()} | {mode: new}
+        columns = [(*columns[i], j) for i, j in zip(old.tolist(), new.tolist(), strict=True)]
         products = products[:, old] * spectra[mode][:, new]
-    return columns, products
+    return columns
 
 
 def _local_size(share: Floats, terms: Sequence[Term], spectra: Sequence[Floats], axis: int) -> float:

@@ -7,7 +7,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from convexmtl.core.arrays import Reals
 from convexmtl.core.kernels import Term
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.preconditioners.subspace import Subspace, precision
 
 

@@ -1,15 +1,21 @@
-"""The sparse halves of the vec trick. The first axis of `values`, `left` and `out` runs over a batch.
+"""S R for a sparse S, and L Rᵀ at its entries. The first axis of `values`, `left` and `out` runs over a batch.
 
-`scatter` and `gather` visit the levels first ≤ i < last, so that threads can share them out.
+Row i of S has the entries starts[i] ≤ e < starts[i + 1], in the columns others[e], with their values at order[e].
+`scatter` and `gather` visit the rows first ≤ i < last, so that `over_rows` can share them among threads.
 """
 
 import math
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from convexmtl.core.arrays import Ints, Reals
 from convexmtl.fast.linalg.jit import compiled
+from convexmtl.fast.linalg.threads import MAX_THREADS, each
+
+_PIECE = 2**24  # multiply-adds that repay starting a thread
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Reals:
@@ -33,6 +39,18 @@ def frozen(array: Reals) -> Reals:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def over_rows(
+    loop: Callable[..., None], starts: Ints, order: Ints, others: Ints, given: Reals, right: Reals, out: Reals
+) -> None:
+    """Run `scatter` or `gather` on all rows, in pieces of equal work if there is enough for threads."""
+    given, right = frozen(given), frozen(right)
+    if (n_pieces := min(len(given) * len(order) * right.shape[1] // _PIECE, MAX_THREADS)) < 2:
+        return loop(0, len(starts) - 1, starts, order, others, given, right, out)
+    edges = [0, *np.searchsorted(starts, np.arange(1, n_pieces) * len(order) // n_pieces), len(starts) - 1]
+    each(lambda span: loop(*span, starts, order, others, given, right, out), list(pairwise(edges)))
+    return None
 
 
 @compiled
@@ -115,29 +133,3 @@ def gather_each(levels: Ints, others: Ints, left: Reals, right: Reals) -> Reals:
                 total += row[j] * other[j]
             out[b, e] = total
     return out
-
-
-@compiled
-def contract(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
-    """out[b, parents[k]] += factor[levels[k]] ⊗ values[b, k]."""
-    width = values.shape[2]
-    for b in range(len(values)):
-        for k in range(len(parents)):
-            row, given = factor[levels[k]], values[b, k]
-            for a in range(len(row)):
-                scale, total = row[a], out[b, parents[k], a * width : (a + 1) * width]
-                for j in range(width):
-                    total[j] += scale * given[j]
-
-
-@compiled
-def expand(parents: Ints, levels: Ints, factor: Reals, values: Reals, out: Reals) -> None:
-    """out[b, k] += Σ_a factor[levels[k], a] × block a of values[b, parents[k]]."""
-    width = out.shape[2]
-    for b in range(len(values)):
-        for k in range(len(parents)):
-            row, total = factor[levels[k]], out[b, k]
-            for a in range(len(row)):
-                scale, given = row[a], values[b, parents[k], a * width : (a + 1) * width]
-                for j in range(width):
-                    total[j] += scale * given[j]

@@ -7,9 +7,10 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.gp import leading_span
+from convexmtl.fast import leading_span
 
-_LANDMARKS = 400
+_LANDMARKS = 400  # twice the most features; their eigendecomposition then takes 20 ms
+_OVERSAMPLING = 10  # the spare directions that make subspace iteration converge (Halko and others, 2011)
 _BLOCK = 4096  # levels whose kernel rows are built at a time
 
 
@@ -18,7 +19,7 @@ def leading_svd(matrix: LinearOperator[Any], rank: int, steps: int = 4) -> tuple
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u = leading_svd(matrix.T, rank, steps)
         return u, s, v
-    basis = leading_span((matrix.T @ matrix).matmat, matrix.shape[1], rank + 10, steps)
+    basis = leading_span((matrix.T @ matrix).matmat, matrix.shape[1], rank + _OVERSAMPLING, steps)
     image = matrix @ basis
     squares, turn = _leading_eigenpairs(image.T @ image, rank)
     return image @ turn / np.sqrt(squares), np.sqrt(squares), basis @ turn

@@ -10,22 +10,32 @@ from numpy.typing import DTypeLike
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.gp import Points
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
-from convexmtl.fast.gp import kernels
+from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.faces import Chain, Face, Factor
-from convexmtl.fast.gp.operator.loops import padded
 from convexmtl.fast.gp.operator.plan import Order, check_workspace, is_independent, plan
 from convexmtl.fast.gp.operator.surface import Product, Surfaces
+from convexmtl.fast.linalg.sparse_products import padded
 
 
-class Covariance:
-    """The covariance between the grid and the whitened observations, divided by `noise`, in `dtype`."""
+class KroneckerSum:
+    """The covariance between the grid and the whitened observations, divided by `noise`, in `dtype`.
 
-    def __init__(self, entries: Entries, terms: Sequence[Term], noise: float, dtype: DTypeLike) -> None:
+    It borrows the rounded factors that it has in common with `like`, which has the same `dtype`.
+    """
+
+    def __init__(
+        self,
+        entries: Entries,
+        terms: Sequence[Term],
+        noise: float,
+        dtype: DTypeLike,
+        like: KroneckerSum | None = None,
+    ) -> None:
         self.entries, self.terms, self.noise, self.dtype = entries, terms, noise, np.dtype(dtype)
         self._orders = plan(entries.cells, terms)
         check_workspace(entries.cells, [*self._orders.values()])
-        self._factors: dict[int, Factor] = {}
+        self._factors: dict[int, Factor] = dict(like._factors) if like else {}
         self._faces: dict[object, Face] = {}
         self._chains = {t: self._add(order) for t, order in self._orders.items()}
         self.faces = list(self._faces.values())
@@ -47,6 +57,26 @@ class Covariance:
     def system_times(self, values: Reals) -> Reals:
         """(K / noise + I) v, for each row v of `values`."""
         return self.surfaces(values).add_observed(np.array(values, self.dtype, order="C"))
+
+    def squared_projections(self, values: Reals) -> list[Floats]:
+        """For each term without dense kernels, (Φᵀ v)² summed over its groups: ∂ vᵀ K v / ∂ its weights.
+
+        Each has an axis over the batch, and then one over each low-rank factor that is not constant.
+        """
+        sums = self.entries.merge(np.require(values, self.dtype, ["C", "W"]))
+        squares = {
+            chain: np.einsum("bg...,bg...->b...", core, core, dtype=np.float64)
+            for face in self.faces
+            for chain, core in zip(face.chains.values(), face.project(sums), strict=True)
+        }
+        found = [np.vecdot(sums, sums).astype(np.float64)] * len(self.terms)
+        for t, order in self._orders.items():
+            modes = order.middle + order.right
+            units = [self._rounded(order.term[mode]).units ** 2 for mode in modes]
+            unpadded = squares[self._chains[t]][:, *(slice(len(each)) for each in units)]
+            scaled = unpadded.reshape(len(sums), *map(len, units)) * reduce(np.multiply.outer, units, 1.0)
+            found[t] = scaled.transpose(0, *np.argsort(modes) + 1)
+        return found
 
     def draw(self, rng: np.random.Generator) -> Surfaces:
         """One sample of f / √noise from the prior, less the part whose variance is `undrawn`."""

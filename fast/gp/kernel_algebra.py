@@ -86,7 +86,9 @@ def diagonal_at(kernel: Kernel, where: Any = slice(None)) -> Floats:
 
 
 def prior_variance(terms: Iterable[Term], points: Points) -> Floats:
-    return sum((math.prod(map(diagonal_at, term, points)) for term in terms), np.zeros(len(points[0])))
+    return sum(
+        (math.prod(map(diagonal_at, term, points, strict=True)) for term in terms), np.zeros(len(points[0]))
+    )
 
 
 def sum_times(scaled: Iterable[tuple[Kernel, float]], matrix: Floats) -> Floats:

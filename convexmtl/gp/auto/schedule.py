@@ -1,0 +1,215 @@
+"""Weights by the evidence, then rounds of self-measuring while held-out error falls, then calibration."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexmtl.core.arrays import Floats
+from convexmtl.fast import cores
+from convexmtl.gp.auto.cold_start import terms_for_all_levels
+from convexmtl.gp.auto.evidence import MIN_NOISE, draw_targets, first_guess, maximise_evidence
+from convexmtl.gp.auto.level_noise import precisions
+from convexmtl.gp.auto.mixture import Mixture
+from convexmtl.gp.auto.rounds import ROUGH_TOL, Gains, Part, RoughFit, Round
+from convexmtl.gp.blocks.attributes import side_blocks
+from convexmtl.gp.blocks.pattern import PATTERN_BLOCKS, pattern_blocks
+from convexmtl.gp.blocks.relevance import LevelFeatures
+from convexmtl.gp.observations import HeldOut, Observations
+from convexmtl.gp.tuned import Tuned, calibrated, standardised_errors
+from convexmtl.intervals import Calibration
+from convexmtl.progress import report, track
+
+MAX_ROUNDS = 15
+MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
+MIN_PRUNED = 20_000  # cells; fewer cannot tell whether the pattern helps, and are quick in any case
+N_FOLDS = 5  # of a small table, each of whose rows is held out once
+_SMALL = 500  # cells, below which three folds give too few errors to calibrate on
+_HELD_OUT = (2_000, 20_000)  # cells: as few as can tune the gains, and as many as still help
+_MAX_STEPS = 3  # of Gauss-Newton, in a round
+_WORTHWHILE = 1e-3  # of the held-out loss: a smaller gain does not repay a round
+_LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
+_REFITTING_STEPS = 4  # of the evidence on all rows, from the weights of most of them
+_REPLAYED = 2  # rounds on all rows, after which the measured features have taken in those held out
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One setting of the gains, fitted on the training part of every split."""
+
+    gains: Gains
+    fits: list[RoughFit]
+    tests: list[Observations]
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Each times the root of its row's influence."""
+        return np.concatenate([fit.errors(test) * np.sqrt(test.influence) for fit, test in self.pairs])
+
+    @cached_property
+    def loss(self) -> float:
+        return float(self.errors @ self.errors / sum(test.influence.sum() for test in self.tests))
+
+    @property
+    def pairs(self) -> list[tuple[RoughFit, Observations]]:
+        return list(zip(self.fits, self.tests, strict=True))
+
+    def without(self, blocks: Sequence[str], mode: int) -> Trial:
+        fits = [RoughFit(fit.data, fit.mixture.without(blocks, mode), fit.residuals) for fit in self.fits]
+        return replace(self, fits=fits)
+
+    def improves_on(self, other: Trial) -> bool:
+        return other.loss - self.loss > max(_WORTHWHILE * self.loss, MIN_NOISE)
+
+    def standardised_errors(self) -> Floats:
+        return np.concatenate(
+            [
+                standardised_errors(fit.system, test, fit.errors(test), precisions(test, fit.mixture.factors))
+                for fit, test in self.pairs
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Validated:
+    """What validation decides for the final fit."""
+
+    mixtures: Sequence[Mixture] = ()  # the first split's, from round 0 to the best
+    rounds: Sequence[Gains] = ()  # those worth making
+    losses: Sequence[float] = ()  # of every round tried, from round 0
+    held_out: float = 1.0  # the share of the rows in all the splits' tests
+    scale: float = 1.0  # of the covariance, so that its variances match the held-out errors
+    calibration: Calibration = Calibration()  # noqa: RUF009  it is frozen
+
+
+@cores()
+def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator) -> Tuned:
+    seed = int(rng.integers(2**32))
+    guess = first_guess(data, _describe_levels(data, sides))
+    plan = (
+        _validate(data.trimmed(), guess, seed, rng) if len(data) >= N_FOLDS and data.y.any() else Validated()
+    )
+    first, fit = _refit(data, guess, plan, seed)
+    mixture, calibrations = (
+        fit.mixture.scaled(plan.scale),
+        dict[str | int, Calibration](cell=plan.calibration),
+    )
+    if len(data) - data.n_cells >= MIN_VALIDATED:  # so many repeats measure the noise better than the scale
+        mixture, calibrations["row"] = mixture.with_noise(first.noise), _shape_of_repeats(fit, seed)
+    terms, shapes = terms_for_all_levels(first, mixture, data, fit.surface)
+    return Tuned(
+        terms,
+        mixture.noise,
+        mixture.variances(),
+        np.sqrt(plan.losses).tolist(),
+        len(plan.rounds),
+        fit.residuals,
+        calibrations | shapes,
+        noise_factors=mixture.factors,
+    )
+
+
+def _describe_levels(data: Observations, sides: Sequence[Floats | None]) -> list[LevelFeatures]:
+    attributes, tasks = [*map(side_blocks, sides)], slice(data.n_tasks)
+    patterns = pattern_blocks(np.column_stack(data.levels[tasks]), data.shape[tasks], attributes)
+    blocks = [a | b for a, b in zip(attributes, patterns, strict=True)] + [{}] * len(data.parents)
+    return [*map(LevelFeatures.of, blocks, data.shares, strict=True)]
+
+
+def _refit(data: Observations, guess: Mixture, plan: Validated, seed: int) -> tuple[Mixture, RoughFit]:
+    """The first model and the last fit, on all rows. With most of the work done in validation, it goes on."""
+    rounds = plan.rounds
+    if plan.held_out <= 1 / N_FOLDS and data.trimmed() is data:
+        first, little = plan.mixtures[0], plan.held_out <= _LITTLE_HELD_OUT
+        if not little:
+            first = maximise_evidence(data, first, seed, "final weights", _REFITTING_STEPS)
+        rounds = rounds[len(rounds) if little else -_REPLAYED :]
+        skipped = len(plan.rounds) - len(rounds)
+        fit = RoughFit(data, plan.mixtures[skipped] if skipped else first)
+    else:
+        for mode, features in enumerate(plan.mixtures[0].features if plan.mixtures else ()):
+            if dropped := {*guess.features[mode].names} - {*features.names}:
+                guess = guess.without(dropped, mode)
+        first = maximise_evidence(data, guess, seed, "final weights")
+        fit = RoughFit(data, first)
+    for gains in track(rounds, "final rounds", len(rounds)):
+        fit = Round(first, fit, seed).fit(gains, fit.residuals)
+    return first, fit
+
+
+def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Generator) -> Validated:
+    guess = replace(guess, features=tuple(map(LevelFeatures.head, guess.features, data.shape, strict=True)))
+    splits = _splits(data, rng)
+    fits = [RoughFit(s.train, maximise_evidence(s.train, guess, seed, "validation weights")) for s in splits]
+    best = Trial(Gains(), fits, [split.test for split in splits])
+    # The pattern makes most of the features, and may have nothing to do with the targets.
+    for mode, features in enumerate(guess.features if data.n_cells >= MIN_PRUNED else ()):
+        if PATTERN_BLOCKS[0] in features.names and not best.improves_on(
+            plain := best.without(PATTERN_BLOCKS, mode)
+        ):
+            best = plain
+
+    firsts, held_out = [fit.mixture for fit in best.fits], len(best.errors) / len(data)
+    mixtures, schedule, losses = firsts[:1], [], [best.loss]
+    settled = False  # tuning the gains is most of a round's cost, so it ends once it stops paying
+    for done in range(MAX_ROUNDS if len(data) >= MIN_VALIDATED and data.n_tasks > 1 and best.loss else 0):
+        report("self-measuring", done)
+        rounds = [Round(first, fit, seed) for first, fit in zip(firsts, best.fits, strict=True)]
+        gains = replace(best.gains, noise=best.loss / losses[0])
+        fits = [each.fit(gains, fit.residuals) for each, fit in zip(rounds, best.fits, strict=True)]
+        trial = untuned = Trial(gains, fits, best.tests)
+        if not settled:
+            trial = _tune_gains(rounds, untuned)
+            settled = not trial.improves_on(untuned)
+        losses.append(trial.loss)
+        if not trial.improves_on(best):
+            break
+        best = trial
+        schedule.append(best.gains)
+        mixtures.append(best.fits[0].mixture)
+    return Validated(mixtures, schedule, losses, held_out, *calibrated(best.standardised_errors()))
+
+
+def _splits(data: Observations, rng: np.random.Generator) -> list[HeldOut]:
+    """Fifths of a small table, up to three tenths of a larger one, and a fixed number of a very large one's cells."""
+    least, most = _HELD_OUT
+    share = 1 / N_FOLDS if data.n_cells < least else min(0.1, most / data.n_cells)
+    count = N_FOLDS if data.n_cells < _SMALL else min(3, math.ceil(least / (share * data.n_cells)))
+    return data.splits(share, count, rng)
+
+
+def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
+    """Gauss-Newton steps that share their slopes, which cost a solve per gain where a step costs one."""
+    found = [each.slopes(fit, best.gains, test) for each, (fit, test) in zip(rounds, best.pairs, strict=True)]
+    slopes: dict[Part, Floats] = {
+        part: np.concatenate(
+            [
+                each.get(part, 0.0) * np.sqrt(test.influence)
+                for each, test in zip(found, best.tests, strict=True)
+            ]
+        )
+        for some in found
+        for part in some
+    }
+    for _ in range(_MAX_STEPS if slopes else 0):
+        gains = best.gains.stepped(slopes, best.errors)
+        fits = [
+            each.fit(gains, fit.residuals, fit.system.subspace)
+            for each, fit in zip(rounds, best.fits, strict=True)
+        ]
+        trial = Trial(gains, fits, best.tests)
+        if not trial.improves_on(best):
+            return min(best, trial, key=lambda each: each.loss)
+        best = trial
+    return best
+
+
+def _shape_of_repeats(fit: RoughFit, seed: int) -> Calibration:
+    """From the leave-one-out errors of rows whose cell has others: residual / √(1 − leverage), by cell size."""
+    cell_of = fit.data.codes(range(fit.data.n_tasks))
+    sizes = np.bincount(cell_of)[cell_of]
+    drawn = fit.system.estimate(draw_targets(fit.system, seed)[0], ROUGH_TOL)
+    kept = np.bincount(sizes, np.mean(drawn**2, axis=0))[sizes] / np.bincount(sizes)[sizes]
+    return calibrated((fit.x[0] / np.sqrt(fit.mixture.noise * kept))[sizes > 1])[1]
