@@ -74,7 +74,10 @@ def calibrate(
     imputed, observed = None, None
     if validation is not None and validation.whole.any():
         gap = validation.squared_error(whole=True) - validation.squared_error(whole=False)
-        imputed, observed = _widened(usual, max(gap, LEAST_EXTRA * noise)), flat_index(tasks, layout.task_shape)
+        imputed, observed = (
+            _widened(usual, max(gap, LEAST_EXTRA * noise)),
+            flat_index(tasks, layout.task_shape),
+        )
         own = use(rows.take(whole), z[whole], variance[whole], imputed.extra)
         if whole.any() and (gap > noise or own.calibration.scale > imputed.calibration.scale):
             imputed = own
@@ -88,22 +91,30 @@ def calibrate(
     lost = float(np.mean(predictor.low_rank(rows.design) ** 2)) if predictor.tensor else 0.0
     found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
     labels = dict.fromkeys(range(len(layout.levels)), _widened(usual, lost))
-    labels |= {each.per[0]: use(rows, each.z, each.variance, lost) for each in found_absent if len(each.per) == 1}
+    labels |= {
+        each.per[0]: use(rows, each.z, each.variance, lost) for each in found_absent if len(each.per) == 1
+    }
     predictor = replace(
         predictor,
         newcomers=tuple(each.newcomer for each in found_absent if each.newcomer),
         persistences=tuple(persistences(layout, rows.design, predictor)),
     )
-    return Calibrated(family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z))
+    return Calibrated(
+        family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z)
+    )
 
 
-def _left_out(rows: Rows, family: Family, predictor: Predictor, mixed: Effects, at: Ints | None) -> tuple[Floats, Floats]:
+def _left_out(
+    rows: Rows, family: Family, predictor: Predictor, mixed: Effects, at: Ints | None
+) -> tuple[Floats, Floats]:
     """z and its variance, had each row been left out: from the leverage h = weight × variance / noise.
 
     The rows are `at` these of the mixed model, unless that was fitted to pseudo-rows.
     """
     z, variance = predictor(rows.design), predictor.variance(rows.design)
-    response, weights = family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
+    response, weights = (
+        family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
+    )
     doubt = variance - predictor.doubt(rows.design)
     leverages = (weights * doubt / mixed.noise).clip(max=MOST_LEVERAGE)
     pull = response - (z if at is None else mixed.fitted[at])

@@ -83,7 +83,9 @@ def validated(pose: Pose, splits: Sequence[Split], held_out: Sequence[np.ndarray
     return Validation(rows, z, whole, response - z, weights)
 
 
-def _splits(rows: Rows, few: Rows, training: Training, settings: Settings, n_tasks: int) -> tuple[list[Split], list[Split]]:
+def _splits(
+    rows: Rows, few: Rows, training: Training, settings: Settings, n_tasks: int
+) -> tuple[list[Split], list[Split]]:
     """Of `rows`, and the same of their reduction `few`. `n_tasks` is 0 unless the grid has empty tasks."""
     if training.splits is not None:
         return training.splits, training.splits

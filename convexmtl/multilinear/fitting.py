@@ -80,7 +80,17 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
     validation = refined.validation if refined else convex.validation
     with cores():
         tests = list(backtests(layout, start.pose.mixed))
-    final = calibrate(layout, start.rows, family, predictor, mixed, tasks, validation, tests, piloted=training.read is not None)
+    final = calibrate(
+        layout,
+        start.rows,
+        family,
+        predictor,
+        mixed,
+        tasks,
+        validation,
+        tests,
+        piloted=training.read is not None,
+    )
     terms = _terms(mixed) if settings.wishes else _terms(mixed)[:0]
     measurement = refined.measurement if refined else None
     fitted = Fit(

@@ -85,7 +85,12 @@ class Settings:
         )
 
     def candidates(
-        self, mode_names: Sequence[Hashable], shape: Shape, *, imputing: bool = False, modes: Sequence[int] | None = None
+        self,
+        mode_names: Sequence[Hashable],
+        shape: Shape,
+        *,
+        imputing: bool = False,
+        modes: Sequence[int] | None = None,
     ) -> list[Candidate]:
         """With `imputing`, the grid has empty tasks. `modes` limits the single modes that "auto" tries."""
         # A number always counts the modes of W, even where the columns are numbered too.
@@ -102,7 +107,12 @@ def _automatic(names: list[str], shape: Shape, imputing: bool, modes: Sequence[i
     long = [name for name, size in zip(names, shape, strict=True) if size > 1]
     if len(long) > 2:
         dense = imputing and math.prod(shape) <= MOST_OVERLAPPED
-        return [*(["overlapped"] if dense else []), "scaled_latent", "latent", *(long if modes is None else (names[k] for k in modes))]
+        return [
+            *(["overlapped"] if dense else []),
+            "scaled_latent",
+            "latent",
+            *(long if modes is None else (names[k] for k in modes)),
+        ]
     # On a matrix every trace norm is a multiple of one. As a single mode, it reports both sides' factors.
     return (long or names)[:1]
 

@@ -159,18 +159,23 @@ class Product:
 class Radial:
     """A Matérn process of several features, less its plane, in Nyström's approximation.
 
-    The columns are [k(u, `centres`), 1, u] `projection`, for u = `scales` x. The centres are means of clusters.
+    The columns are [k(u, `centres`), 1, u] `projection`. u is the inputs, held within their `ends`, times `scales`.
+    The centres are means of clusters.
     """
 
     reads: tuple[int, ...]
+    ends: Floats
     scales: Floats
     centres: Floats
     projection: Floats
     linear = False
 
     @classmethod
-    def of(cls, design: Design, reads: tuple[int, ...], scales: Floats, n_centres: int) -> Self:
-        u = design.x[:: 1 + len(design) // _RADIAL_ROWS].take(reads, axis=1) * scales
+    def of(cls, design: Design, reads: tuple[int, ...], speeds: Floats, n_centres: int) -> Self:
+        """`speeds` is each input's deviation in length scales."""
+        inputs = np.column_stack([design.input(index) for index in reads])
+        ends, scales = np.array([inputs.min(axis=0), inputs.max(axis=0)]), speeds / inputs.std(axis=0)
+        u = (inputs[:: 1 + len(design) // _RADIAL_ROWS] - ends[0]) * scales
         centres = u[:: len(u) // n_centres]
         for _ in range(_LLOYD_STEPS):
             nearest = _distances(u, centres).argmin(axis=1)
@@ -182,7 +187,7 @@ class Radial:
         features, plane = _matern(u, centres) @ whitening, np.column_stack([np.ones(len(u)), u])
         slopes = np.linalg.lstsq(plane, features)[0]
         size = np.linalg.norm(features - plane @ slopes) / np.sqrt(len(u)) or 1.0
-        return cls(reads, scales, centres, np.vstack([whitening, -slopes]) / size)
+        return cls(reads, ends, scales, centres, np.vstack([whitening, -slopes]) / size)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Radial) and np.array_equal(self.centres, other.centres)
@@ -191,7 +196,8 @@ class Radial:
         return hash(self.reads)
 
     def columns(self, design: Design) -> Floats:
-        u = design.x.take(self.reads, axis=1) * self.scales
+        inputs = np.column_stack([design.input(index) for index in self.reads]).clip(*self.ends)
+        u = (np.where(np.isnan(inputs), self.ends.mean(axis=0), inputs) - self.ends[0]) * self.scales
         return np.column_stack([_matern(u, self.centres), np.ones(len(u)), u]) @ self.projection
 
     def doubt(self, design: Design) -> float:
@@ -214,7 +220,9 @@ class Measured:
 
 
 def _distances(u: Floats, centres: Floats) -> Floats:
-    return np.asarray(np.sqrt((np.vecdot(u, u)[:, None] + np.vecdot(centres, centres) - 2 * u @ centres.T).clip(0)))
+    return np.asarray(
+        np.sqrt((np.vecdot(u, u)[:, None] + np.vecdot(centres, centres) - 2 * u @ centres.T).clip(0))
+    )
 
 
 def _matern(u: Floats, centres: Floats) -> Floats:

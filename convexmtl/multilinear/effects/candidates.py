@@ -25,8 +25,8 @@ LEADING_FEATURES = 12  # the strongest, which may have terms of their own per le
 MOST_CURVED = 100  # features that are tested for a shared curve
 MOST_COEFFICIENTS = 20_000_000  # of a term
 ROWS_PER_PLACE = 5  # a feature with this many rows at each value is a schedule, such as days since the start
-ROWS_PER_CENTRE, FEWEST_CENTRES, MOST_CENTRES = 4, 30, 128
-POWER, LENGTH = 0.25, 2.0
+ROWS_PER_CENTRE, FEWEST_CENTRES, MOST_CENTRES = 4, 30, 128  # of the surface of the leading features
+RADIAL_SPREAD = 1.5  # the deviation of the rows in length scales; each input's part goes as its strength ^ ¼
 PAIRS = 4  # interactions offered at a time
 SHORT_ORDER, FILLED = (
     128,
@@ -63,7 +63,10 @@ class Candidates:
     def shared_curves(self, strengths: Floats) -> list[Additive]:
         """Along each order and each leading feature. The offsets have taken these up, so no score test can see them."""
         splines = (next(self.curves((), j, PLAUSIBLE), None) for j in self._leading(strengths, self.curved))
-        return [*(term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)), *filter(None, splines)]
+        return [
+            *(term for index in self.seasons for term in self.curves((), index, PLAUSIBLE / 2)),
+            *filter(None, splines),
+        ]
 
     def siblings(self, active: Sequence[Additive]) -> Iterator[Additive]:
         """The other curves per level along an order that has one. That one has flattened their score tests."""
@@ -119,12 +122,15 @@ class Candidates:
 
     def radial(self, strengths: Floats) -> Iterator[Additive]:
         """One smooth function of all the leading features, on which the stronger ones vary faster."""
-        inputs = [j for j in self._leading(strengths, [*self.curved, *self.layout.encoder.two_valued]) if strengths[j]]
+        among = [*self.curved, *self.layout.encoder.two_valued, *self.seasons]
+        inputs = [j for j in self._leading(strengths, among) if strengths[j] and np.ptp(self.design.input(j))]
         n_centres = min(len(self.design) // ROWS_PER_CENTRE, MOST_CENTRES)
-        if len(inputs) > 1 and len(set(inputs) & set(self.curved)) and n_centres >= FEWEST_CENTRES:
-            scales = strengths[inputs] ** POWER
-            scales *= LENGTH / np.linalg.norm(scales * self.design.x[:, inputs].std(axis=0))
-            yield self.term((), Radial.of(self.design, tuple(inputs), scales, n_centres), "surface of the leading features", RARE)
+        if len(inputs) > 1 and set(inputs) & set(self.curved) and n_centres >= FEWEST_CENTRES:
+            speeds = strengths[inputs] ** 0.25
+            basis = Radial.of(
+                self.design, tuple(inputs), RADIAL_SPREAD * speeds / np.linalg.norm(speeds), n_centres
+            )
+            yield self.term((), basis, "surface of the leading features", RARE)
 
     def curves(self, per: tuple[int, ...], index: int, hurdle: float) -> Iterator[Additive]:
         ordered, name = index in self.seasons, self.layout.input_names[index]
@@ -143,7 +149,9 @@ class Candidates:
                     per, self._curve(index, kind, min(width, 2 * room)), f"{kind} in {name}", hurdle + extra
                 )
         for period in periods:
-            yield self.term(per, self._curve(index, "season", 2, period), f"wave of {period:.4g} in {name}", hurdle)
+            yield self.term(
+                per, self._curve(index, "season", 2, period), f"wave of {period:.4g} in {name}", hurdle
+            )
             curve = self._curve(index, "season", min(WIDTHS["season"], room) if per else WIDEST_WALK, period)
             yield self.term(per, curve, f"season of {period:.4g} in {name}", hurdle)
 
@@ -169,7 +177,9 @@ class Candidates:
 
     def _per_level(self, per: tuple[int, ...], leading: list[int]) -> Iterator[Additive]:
         n_features, is_task = self.design.x.shape[1], per[0] < self.design.n_modes
-        if len(per) == 1 and (self.curved or is_task):  # slopes per task are the tensor's, which can impute them
+        if len(per) == 1 and (
+            self.curved or is_task
+        ):  # slopes per task are the tensor's, which can impute them
             varying = self.varying(per) if leading else []
             for j in (j for j in leading if j in varying):
                 if not is_task or sum(not self.layout.encoder.indicators[k] for k in varying) > 1:

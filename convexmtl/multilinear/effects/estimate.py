@@ -108,7 +108,9 @@ class Effects:
     @cached_property
     def left_out(self) -> Floats:
         """Each row's z, had the row been left out."""
-        return self.response - (self.response - self.fitted) / (1 - self.fit.leverages.clip(max=MOST_LEVERAGE))
+        return self.response - (self.response - self.fitted) / (
+            1 - self.fit.leverages.clip(max=MOST_LEVERAGE)
+        )
 
     def refit(self, response: Floats, weights: Floats) -> Self:
         """With the variances estimated again. A row of weight 0 is held out."""

@@ -101,7 +101,9 @@ class Predictor:
 
     def doubt(self, design: Design) -> Floats | float:
         """The part of the variance that the terms' columns leave out."""
-        return sum((each.variance * each.term.basis.doubt(design) for each in self.terms if each.term.basis), 0.0)
+        return sum(
+            (each.variance * each.term.basis.doubt(design) for each in self.terms if each.term.basis), 0.0
+        )
 
 
 def tensor_of(answer: Coefficients) -> Coefficients | None:

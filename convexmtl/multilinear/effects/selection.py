@@ -82,12 +82,14 @@ class Selection:
                 continue
             tried |= {term.name for term in fresh}
             effects = Effects.of(rows, effects.family, [*kept, *fresh], effects, PASSES_PER_ROUND)
-            before, fresh = len(kept), []
+            basic, active = len(self.effects.terms), effects.active
+            entered, fresh = [term for term in fresh if term in active], []
+            # A shared term that has once paid stays, or its own copy per level would push it out.
             kept = [
-                *kept[: len(self.effects.terms)],
-                *(t for t in effects.active if t not in self.effects.terms),
+                *kept[:basic],
+                *(t if t.per else replace(t, hurdle=0.0) for t in (*kept[basic:], *entered) if t in active),
             ]
-            if number and not any(term in kept for term in effects.terms[before:]):
+            if number and not entered:
                 break
         if len(kept) < len(effects.terms) or not effects.family.gaussian:
             effects = Effects.of(rows, effects.family, kept, effects)
@@ -140,10 +142,16 @@ def _promising(candidates: Candidates, effects: Effects, tried: set[str], *, fir
 
 def _strengths(effects: Effects) -> Floats:
     """The variance that each feature accounts for, roughly."""
-    strengths = np.zeros(effects.rows.design.x.shape[1] + effects.rows.design.places.shape[1])
+    design, step = effects.rows.design, 1 + len(effects.rows) // 1000
+    strengths, spreads = np.zeros(design.x.shape[1] + design.places.shape[1]), design.x.var(axis=0)
     for term, coefficients in zip(effects.terms, effects.fit.coefficients, strict=True):
         squares = np.mean(coefficients**2, axis=0)
-        strengths[list(term.reads)] += squares if isinstance(term.basis, Linear) else squares.mean()
+        if isinstance(term.basis, Linear):
+            strengths[list(term.reads)] += squares * spreads[list(term.reads)]
+        elif term.basis is not None:
+            strengths[list(term.reads)] += (
+                squares @ np.mean(design.columns(term.basis)[::step] ** 2, axis=0) / len(term.reads)
+            )
     return strengths
 
 

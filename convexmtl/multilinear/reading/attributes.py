@@ -122,7 +122,9 @@ class Readable:
         found, layout = variance_table(self._fitted)["variance"].rename_axis(None), self._fitted.layout
         found = found.groupby(lambda name: name.removesuffix(" on indicators"), sort=False).sum()
         unused = [f"{name} slopes" for name in layout.task_labels if layout.encoder.columns and len(found)]
-        return found.reindex(list(dict.fromkeys([*found.index[:-1], *unused, *found.index[-1:]])), fill_value=0.0)
+        return found.reindex(
+            list(dict.fromkeys([*found.index[:-1], *unused, *found.index[-1:]])), fill_value=0.0
+        )
 
     @property
     def singular_values_(self) -> dict[Hashable, Floats]:

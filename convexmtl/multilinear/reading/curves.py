@@ -91,7 +91,9 @@ def _band(fit: Fit, design: Design, chosen: Callable[[Additive], bool]) -> pd.Da
         if chosen(fitted.term):
             estimate += fitted(design)
         elif isinstance(basis := fitted.term.basis, Curve) and chosen(replace(fitted.term, per=())):
-            estimate += design.columns(basis) @ fitted.coefficients.mean(axis=0)  # the average level's own curve
+            estimate += design.columns(basis) @ fitted.coefficients.mean(
+                axis=0
+            )  # the average level's own curve
     variance: Floats = np.full(n_rows, np.nan)
     if predictor.covariance is not None:
         variance = predictor.covariance.variance(blocks, np.zeros((n_rows, 1)))

@@ -103,7 +103,9 @@ def _choices(fit: Fit) -> dict[str, str]:
         "curves": [names[j] for j in sorted(curved)],
         "interactions": list(
             dict.fromkeys(
-                " × ".join(names[j] for j in each.reads) for each in bases if isinstance(each, Product | Radial)
+                " × ".join(names[j] for j in each.reads)
+                for each in bases
+                if isinstance(each, Product | Radial)
             )
         ),
         "order": list(map(str, ordered_columns(fit))),

@@ -66,16 +66,20 @@ def shared_slopes(fit: Fit) -> pd.DataFrame:
         columns, mean = np.array(fitted.term.reads), fitted.coefficients[0]
         if predictor.covariance is not None and fitted.term.prior is not None:
             covariance = predictor.covariance.of([position])[1:, 1:]
+            centring = np.eye(len(mean)) - _category_means(fit)
             if low_rank.any():  # which shares the average slope, so that the prior cannot be divided out
                 error = np.sqrt(
-                    covariance.diagonal()
+                    (centring @ covariance @ centring).diagonal()
                     + fit.bars.noise / fit.counts.sum()
                     + low_rank.var(axis=0) / len(low_rank)
                 )
             else:
-                ungrouped = (1 - _NO_PRIOR) * (np.eye(len(mean)) - _category_means(fit)) / fitted.variance
+                ungrouped = (1 - _NO_PRIOR) * centring / fitted.variance
                 widening = np.linalg.inv(np.eye(len(mean)) - covariance @ ungrouped)
-                mean, error = widening @ mean, np.sqrt(np.abs((widening @ covariance).diagonal()))
+                mean, error = (
+                    widening @ mean,
+                    np.sqrt(np.abs((centring @ widening @ covariance @ centring).diagonal())),
+                )
         estimate[columns[columns < len(estimate)]] += mean[columns < len(estimate)]
     units = target_unit(fit) / raw_units(fit)[1]
     return with_interval(estimate * units, error * units, pd.Index(encoder.names, name="feature"))

@@ -55,7 +55,10 @@ def choose(
     folds = [Fold.of(pose, rows, split, tolerances.fold_gap) for split in splits]
     weights = np.array([fold.held_out.weights.sum() for fold in folds])
     shares, cold = weights / weights.sum(), [None] * len(folds)
-    paths = [Path(one, *steps_down(whole, one.norm, form, tolerances.step), shares, tolerances, cold) for one in candidates]
+    paths = [
+        Path(one, *steps_down(whole, one.norm, form, tolerances.step), shares, tolerances, cold)
+        for one in candidates
+    ]
     with workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
             scores = run([(fold, candidates[0].norm, ZERO, None) for fold in folds])

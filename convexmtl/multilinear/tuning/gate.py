@@ -32,8 +32,12 @@ def low_rank_modes(mixed: Effects, layout: Layout, seed: int) -> list[int]:
     ]
     if sum(freedom for _, freedom in rivals) > REPLACEABLE * len(design):
         residuals = residuals + sum(fitted(design) for fitted, _ in rivals)
-    observed = ObservedTensor(design.features, design.tasks[:, free], tuple(design.task_shape[k] for k in free), weights)
-    modes = observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]  # a matrix has one spectrum
+    observed = ObservedTensor(
+        design.features, design.tasks[:, free], tuple(design.task_shape[k] for k in free), weights
+    )
+    modes = (
+        observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]
+    )  # a matrix has one spectrum
     rng = np.random.default_rng(seed)
     shown = [mode for mode in modes if Spectrum(observed, mode).spike(weights * residuals, rng)]
     return [0 if mode < 0 else free[mode] + has_features for mode in shown]

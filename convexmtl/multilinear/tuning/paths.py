@@ -69,7 +69,9 @@ class Path:
             self.best, self.best_scores = len(self.losses) - 1, scores
 
 
-def steps_down(whole: Problem, norm: Norm, form: Form | None, step: float) -> tuple[list[float | None], list[Form]]:
+def steps_down(
+    whole: Problem, norm: Norm, form: Form | None, step: float
+) -> tuple[list[float | None], list[Form]]:
     """The alphas of a path, and what is solved at each. A tuned path starts at W = 0."""
     if form is not None:
         return [vars(form).get("alpha")], [form]
