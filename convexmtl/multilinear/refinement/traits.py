@@ -3,23 +3,22 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.gp.features import describe_levels
-from convexmtl.gp.observations import Observations
+from convexmtl.gp.blocks.pattern import pattern_blocks
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
-_MOST_CELLS = 500_000
+_MOST_CELLS = 2_000_000  # past which the pattern would cost as much as the fit, whose levels then need it less
 _FEWEST_LEVELS = 50  # from which a regression across the levels has something to go on
 
 
 def pattern_traits(grid: ObservedTensor) -> dict[int, Floats]:
     """For task modes with many levels, how often and with whom each was observed. The last row is a new label's."""
-    tasks, shape = grid.cell_tasks, grid.task_shape
-    if len(shape) != 2 or min(shape) < _FEWEST_LEVELS or len(tasks) > _MOST_CELLS:
+    modes = [k for k in grid.task_modes if grid.size(k) >= _FEWEST_LEVELS]
+    if not modes or len(grid.task_modes) < 2 or len(grid.cell_tasks) > _MOST_CELLS:
         return {}
-    cells = Observations(tasks[:, 0], tasks[:, 1], np.zeros(len(tasks)), (shape[0] + 1, shape[1] + 1))
-    traits = [each.kernel.factor[:, 1:] for each in describe_levels(cells, [{}, {}], (0, 1))]
-    return {mode: each for mode, each in enumerate(traits) if each.size}
+    blocks = pattern_blocks(grid.cell_tasks, tuple(size + 1 for size in grid.task_shape))
+    traits = {mode: np.hstack([*blocks[mode].values()]) for mode in modes}
+    return {mode: each[:, each.any(axis=0)] for mode, each in traits.items() if each.any()}
 
 
 class PriorMean:
