@@ -76,7 +76,7 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
         if training.read is None or not family.poisson or not (refined or predictor.tensor):
             break
     assert predictor is not None
-    mixed = getattr(refined, "mixed", posed.mixed)
+    mixed = refined.mixed if refined else posed.mixed
     validation = refined.validation if refined else convex.validation
     with cores():
         tests = list(backtests(layout, start.pose.mixed))

@@ -13,13 +13,14 @@ from convexmtl.multilinear.data.design import Basis, Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.additive import Additive
 from convexmtl.multilinear.effects.bases import Curve, Linear, Product, Radial
+from convexmtl.multilinear.effects.ordering import is_time
 from convexmtl.multilinear.effects.screening import pair_gains
 
 # A term that tables usually have, one of a few alternatives, and one of very many.
 USUAL, PLAUSIBLE, RARE = 0.0, 2.0, 4.0
 FEW_ROWS = 60.0  # hurdles rise by this over the number of rows, since REML overfits tiny tables
 WIDTHS = {"trend": 1, "spline": 8, "walk": 24, "season": 12}  # the most columns of a curve
-WIDEST_WALK = 160  # columns of the walk that all tasks share along an ordered mode
+WIDEST_WALK = 160  # columns of the walk that all tasks share along a time
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
 MOST_CURVED = 100  # features that are tested for a shared curve
@@ -143,7 +144,7 @@ class Candidates:
             # A walk follows each value on its own, so a feature needs several rows at each.
             repeats = len(self.design) >= ROWS_PER_PLACE * n_places or not per
             if n_places >= least and (ordered or kind == "spline" or (kind == "walk" and repeats)):
-                width = WIDEST_WALK if ordered and kind == "walk" and not per else WIDTHS[kind]
+                width = WIDEST_WALK if kind == "walk" and not per and self._is_time(index) else WIDTHS[kind]
                 extra = 0.0 if ordered or kind != "walk" else PLAUSIBLE
                 yield self.term(
                     per, self._curve(index, kind, min(width, 2 * room)), f"{kind} in {name}", hurdle + extra
@@ -193,6 +194,9 @@ class Candidates:
             nested = any(k == order.mode or (k, order.mode) in self.layout.parents for k in per)
             if not (sparse or nested):
                 yield from self.curves(per, index, PLAUSIBLE)
+
+    def _is_time(self, index: int) -> bool:
+        return index in self.seasons and is_time(self.layout.orders[index - self.design.x.shape[1]])
 
     def _leading(self, strengths: Floats, among: Sequence[int] | None = None) -> list[int]:
         numbers = [j for j, flag in enumerate(self.layout.encoder.indicators) if not flag]

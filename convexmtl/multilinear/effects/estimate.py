@@ -14,6 +14,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast import MixedFit, MixedModel
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.effects.additive import Additive, FittedTerm
+from convexmtl.multilinear.effects.bases import Curve
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.predictor import Predictor
 
@@ -53,13 +54,7 @@ class Effects:
     ) -> Self:
         """`start` gives the first variances, and the first z if it was fitted to as many rows."""
         model = MixedModel([term.block(rows.design) for term in terms], len(rows))
-        known = (
-            {} if start is None else dict(zip((t.name for t in start.terms), start.variances, strict=True))
-        )
-        variances, noise = (
-            np.array([known.get(term.name, 0.0) for term in terms]),
-            start.noise if start else 0.0,
-        )
+        variances, noise = (start.guess(terms), start.noise) if start else (np.zeros(len(terms)), 0.0)
         z = start.fitted if start and len(start.rows) == len(rows) else None
         for _ in range(1 if family.gaussian else passes):
             if family.poisson:
@@ -111,6 +106,13 @@ class Effects:
         return self.response - (self.response - self.fitted) / (
             1 - self.fit.leverages.clip(max=MOST_LEVERAGE)
         )
+
+    def guess(self, terms: Sequence[Additive]) -> Floats:
+        """Variances to start other terms from. A new shared trend starts as large as the largest offsets."""
+        known = dict(zip((term.name for term in self.terms), self.variances, strict=True))
+        largest = max((known[term.name] for term in self.terms if term.basis is None), default=0.0)
+        trends = [isinstance(term.basis, Curve) and term.basis.kind == "trend" and not term.per for term in terms]
+        return np.array([known.get(term.name, largest * trend) for term, trend in zip(terms, trends, strict=True)])
 
     def refit(self, response: Floats, weights: Floats) -> Self:
         """With the variances estimated again. A row of weight 0 is held out."""

@@ -20,7 +20,7 @@ from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tuning.folds import Split
-from convexmtl.multilinear.tuning.paths import RESULT_TYPES, ZERO, Path, steps_down, tabulate
+from convexmtl.multilinear.tuning.paths import RESULT_TYPES, ROUGH, ZERO, Path, steps_down, tabulate
 from convexmtl.multilinear.tuning.scoring import Fold, Run, Score, workers
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
@@ -77,7 +77,7 @@ def choose(
 
 def without_tensor(pose: Pose, whole: Problem, candidate: Candidate) -> Choice:
     """W = 0, with its loss on rows left out one at a time."""
-    rows, top = pose.mixed.rows, alpha_max(whole, candidate.norm) or 1.0
+    rows, top = pose.mixed.rows, alpha_max(whole, candidate.norm, tol=ROUGH) or 1.0
     losses = implement(pose.loss, rows.y).value(pose.mixed.left_out + rows.design.offset)
     mean = np.average(losses, weights=rows.weights)
     error = math.sqrt(np.average((losses - mean) ** 2, weights=rows.weights) / len(rows))

@@ -17,6 +17,7 @@ from convexmtl.multilinear.tuning.scoring import Score
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
 LEAST_ALPHA = 1e-4  # of alpha_max
+ROUGH = 1e-2  # the accuracy of alpha_max, which is then an upper bound
 ZERO = Constraint(0.0)
 RESULT_TYPES = {"norm": str, "alpha": float, "loss": float, "std_error": float, "chosen": bool}
 
@@ -80,7 +81,7 @@ def steps_down(
         top = math.inf
         alphas = ridge_ceiling(whole) * step ** (2 * steps)
     else:
-        top = alpha_max(whole, norm)
+        top = alpha_max(whole, norm, tol=ROUGH)
         alphas = top * step**steps
     below = alphas[alphas > 0].tolist()
     return [top or 1.0, *below], [ZERO, *map(Penalty, below)]

@@ -52,5 +52,5 @@ class Tolerances:
             change=2e-4 * fineness if many else 1e-3 * share,
             patience=1 if many or start else 2,
             negligible=(1e-3 if loss.binary else 1e-10) * variance,
-            exact=3e-6 * variance,
+            exact=1e-9 * variance,
         )
