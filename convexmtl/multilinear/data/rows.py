@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import helmert
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.design import Basis, Design
@@ -56,6 +55,8 @@ class Rows:
 
     def _pseudo_rows(self, members: Ints, size: int) -> Self:
         """mean + √size H R, where RᵀR is the covariance and H has orthonormal columns that sum to 0."""
+        from scipy.linalg import helmert  # predicting does without SciPy's import time
+
         parts = [self.design.x, *self.design.known.values(), self.y[:, None]]
         values = np.concatenate([part[members] for part in parts], axis=2)
         total = self.weights[members].sum(axis=1)
