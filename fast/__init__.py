@@ -10,10 +10,10 @@ from convexmtl.fast.alpha_max import ridge_ceiling as ridge_ceiling
 from convexmtl.fast.driver import Limits as Limits
 from convexmtl.fast.effects.mixed_fit import MixedFit as MixedFit
 from convexmtl.fast.effects.mixed_model import MixedModel as MixedModel
-from convexmtl.fast.gp.preconditioners.subspace import leading_span as leading_span
 from convexmtl.fast.gp.solve import solve_gp
 from convexmtl.fast.linalg.cg import conjugate_gradients as conjugate_gradients
 from convexmtl.fast.linalg.jit import compiled as compiled
+from convexmtl.fast.linalg.subspace_iteration import leading_span as leading_span
 from convexmtl.fast.linalg.threads import alone as alone
 from convexmtl.fast.linalg.threads import cores as cores
 from convexmtl.fast.linalg.threads import each as each

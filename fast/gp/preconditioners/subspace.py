@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg import qr
 
-from convexmtl.core.arrays import Floats, Ints, Reals
+from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.kernels import Diagonal, Term
 from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.kronecker_sum import cell_variances
 from convexmtl.fast.gp.operator.plan import is_independent
-from convexmtl.fast.linalg.cg import Operator
+from convexmtl.fast.linalg.subspace_iteration import leading_span
 
 _BLOCK = 2**19  # entries of Z built at a time
 _SPARE = 6  # directions of subspace iteration beyond those wanted
@@ -178,14 +178,6 @@ def leading_factors(shares: Sequence[Floats], terms: Sequence[Term], axis: int, 
     factors = np.zeros((len(share), leading.shape[1]))
     factors[seen] = leading / weight
     return factors
-
-
-def leading_span(times: Operator, side: int, width: int, steps: int) -> Floats:
-    """Orthonormal columns near a symmetric operator's leading ones, by subspace iteration from a fixed start."""
-    basis: Reals = np.random.default_rng(0).standard_normal((side, min(width, side)))
-    for _ in range(steps):
-        basis = qr(times(basis), mode="economic", overwrite_a=True, check_finite=False)[0]
-    return basis
 
 
 def _square(matrix: Floats, index: Ints) -> Floats:
