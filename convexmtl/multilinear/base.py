@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,11 @@ class Multilinear(Readable, BaseEstimator):  # type: ignore[misc]
     tol: float | None = None
     n_jobs: int | None = None
     random_state: Any = 0
+
+    # For the parameter of that name in scikit-learn's `check_estimator`.
+    expected_failed_checks: ClassVar[dict[str, str]] = {
+        "check_sample_weight_equivalence_on_dense_data": "a weight is a precision, and copies of a row count once"
+    }
 
     @property
     def problem_(self) -> Problem:
