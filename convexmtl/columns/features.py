@@ -154,7 +154,7 @@ class FeatureEncoder:
             tuple(each for name, each in found.items() if each and name not in grouped), ignored, grouped
         )
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [name for column in self.columns for name in column.names]
 
@@ -166,7 +166,7 @@ class FeatureEncoder:
     def scales(self) -> Floats:
         return np.array([scale for column in self.columns for scale in column.scales])
 
-    @property
+    @cached_property
     def indicators(self) -> tuple[bool, ...]:
         """Which encoded columns take two values."""
         return tuple(flag for column in self.columns for flag in column.indicators)

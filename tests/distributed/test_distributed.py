@@ -16,6 +16,14 @@ QUICK = {"tasks": TASKS, "norm": "latent", "cv": 3}
 FLAGS = "--target y --tasks task1 task2 --norm latent --cv 3 --json"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def small_pilot():
+    """So that these tables count as large ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("convexmtl.multilinear.data.training.PILOT_ROWS", 500)
+        yield
+
+
 @pytest.fixture(scope="module")
 def table():
     """Sorted by task, so that no partition has every label; with a category and missing values."""
@@ -80,7 +88,7 @@ def test_empty_partitions_and_no_features(table):
     assert len(ours.problem_.y) <= 2 * 3 * len(ours.task_counts_)
 
 
-def test_each_partition_is_read_twice(table):
+def test_each_partition_is_read_three_times(table):
     read = []
 
     def partition(number):
@@ -88,7 +96,7 @@ def test_each_partition_is_read_twice(table):
         return table[number::3]
 
     fit(dd.from_map(partition, range(3), meta=table.head(0)), alpha=0.01)
-    assert sorted(read) == [0, 0, 1, 1, 2, 2]
+    assert sorted(read) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
 def test_predictions_are_lazy(table):

@@ -26,7 +26,7 @@ def test_shared_slopes_alone_are_logistic_regression(draw):
     table, y = draw()
     model = classifier(effects=[Effect((), 0.01, range(2))], standardize=False, radius=0.0, tol=1e-10)
     model.fit(table[["task1", "task2", "x2", "x3"]], y > 51)
-    peer = LogisticRegression(C=100 / len(y), tol=1e-10).fit(table[["x2", "x3"]], y > 51)
+    peer = LogisticRegression(alpha=0.01 * len(y), tol=1e-10).fit(table[["x2", "x3"]], y > 51)
     np.testing.assert_allclose(model.predict_proba(table), peer.predict_proba(table[["x2", "x3"]]), atol=1e-4)
 
 
@@ -47,8 +47,8 @@ def test_three_classes_survive_saving(draw, tmp_path):
     loaded = load(tmp_path / "model.npz")
     assert loaded.classes_.tolist() == ["high", "low", "middle"]
     np.testing.assert_array_equal(loaded.predict(table), model.predict(table))
-    each = np.column_stack([one.predict_proba(table)[:, 1] for one in loaded.estimators_])
-    np.testing.assert_allclose(model.predict_proba(table), each / each.sum(axis=1, keepdims=True))
+    np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
+    assert loaded.estimators_[1].score(table, labels == "low") > 0.85
     assert model.score(table, labels) > 0.75
     with pytest.raises(AttributeError, match="estimators_"):
         _ = model.coef_

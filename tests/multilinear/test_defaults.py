@@ -38,7 +38,10 @@ def test_empty_tasks_are_imputed(refine):
         truth = datasets.make_tensor((6, 9, 7), (2, 2, 2), seed=rng)
         truth /= rms(truth) * 6**0.5
         grid = rng.permutation(np.argwhere(np.ones((9, 7))))
-        seen, gone = (datasets.draw_rows(truth, part.repeat(15, axis=0), noise=noise, seed=rng).frame() for part, noise in ((grid[15:], 0.3), (grid[:15], 0)))
+        seen, gone = (
+            datasets.draw_rows(truth, part.repeat(15, axis=0), noise=noise, seed=rng).frame()
+            for part, noise in ((grid[15:], 0.3), (grid[:15], 0))
+        )
         model = MultilinearRegressor(["task1", "task2"], refine=refine).fit(seen.drop(columns="y"), seen["y"])
         explained.append(model.score(gone, gone["y"]))
         assert model.predict(gone, return_std=True)[1].mean() > model.predict(seen, return_std=True)[1].mean()
@@ -48,7 +51,8 @@ def test_empty_tasks_are_imputed(refine):
 def test_the_model_is_continuous_in_a_weight():
     table, y, new, _ = crossed(250, 0)
     plain, light, lighter = (
-        MultilinearRegressor(TASKS).fit(table, y, np.r_[first, np.ones(249)]).predict(new) for first in (1, 0.01, 0.01 - 1e-9)
+        MultilinearRegressor(TASKS).fit(table, y, np.r_[first, np.ones(249)]).predict(new)
+        for first in (1, 0.01, 0.01 - 1e-9)
     )
     np.testing.assert_allclose(light, lighter, atol=1e-6)
     assert rms(light - plain) < 0.1
@@ -71,7 +75,9 @@ def test_counts_of_trials_are_the_rows_written_out(trials, base):
     groups = pd.DataFrame({"g": range(40), "x": rng.normal(size=40)})
     z, n = base + 0.7 * groups["x"] + rng.normal(0, 0.7, 40), rng.integers(trials // 2, trials, 40)
     events = rng.binomial(n, expit(z))
-    model = MultilinearClassifier("g").fit(pd.concat([groups, groups]), np.repeat([1, 0], 40), np.r_[events, n - events])
+    model = MultilinearClassifier("g").fit(
+        pd.concat([groups, groups]), np.repeat([1, 0], 40), np.r_[events, n - events]
+    )
     own_rows = np.log((events + 0.5) / (n - events + 0.5))
     assert rms(model.decision_function(groups) - z) < 1.05 * rms(own_rows - z)
 
@@ -81,7 +87,10 @@ def test_balanced_class_weights_move_the_intercept(discrete):
     table, y, new, new_y = crossed(500, 1)
     table, new = ((each[TASKS] if discrete else each) for each in (table, new))
     y, new_y = y > np.quantile(y, 0.88), new_y > np.quantile(y, 0.88)
-    plain, balanced = (MultilinearClassifier(TASKS).fit(table, y, weights) for weights in (None, compute_sample_weight("balanced", y)))
+    plain, balanced = (
+        MultilinearClassifier(TASKS).fit(table, y, weights)
+        for weights in (None, compute_sample_weight("balanced", y))
+    )
     shift = balanced.decision_function(new) - plain.decision_function(new)
     np.testing.assert_allclose(shift, np.log((~y).sum() / y.sum()), atol=0.1)
 
@@ -141,8 +150,16 @@ def test_tiny_tables_match_a_pooled_ridge_on_known_and_new_groups():
     margins = []
     for seed in range(12):
         table, y, new, new_y = crossed(25, seed, levels=5)
-        model, ridge = MultilinearRegressor(TASKS).fit(table, y), RidgeCV(np.logspace(-2, 3, 20)).fit(table.iloc[:, :4], y)
-        margins.append([model.score(each, new_y) - ridge.score(new.iloc[:, :4], new_y) for each in (new, new.assign(a=99))])
+        model, ridge = (
+            MultilinearRegressor(TASKS).fit(table, y),
+            RidgeCV(np.logspace(-2, 3, 20)).fit(table.iloc[:, :4], y),
+        )
+        margins.append(
+            [
+                model.score(each, new_y) - ridge.score(new.iloc[:, :4], new_y)
+                for each in (new, new.assign(a=99))
+            ]
+        )
     assert (np.mean(margins, axis=0) > -0.02).all()
 
 

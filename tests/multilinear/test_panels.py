@@ -21,8 +21,12 @@ def panel(n_shops=20, n_periods=24):
 SPELLINGS = {
     "numbers": lambda k: k,
     "dates": lambda k: pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * k, "D"),
-    "dates as text": lambda k: (pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * k, "D")).dt.strftime("%Y-%m-%d"),
-    "categories": lambda k: pd.Categorical([f"p{each}" for each in k], [f"p{each}" for each in range(24)], True),
+    "dates as text": lambda k: (pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * k, "D")).dt.strftime(
+        "%Y-%m-%d"
+    ),
+    "categories": lambda k: pd.Categorical(
+        [f"p{each}" for each in k], [f"p{each}" for each in range(24)], True
+    ),
 }
 
 
@@ -32,7 +36,9 @@ def test_later_periods_follow_each_levels_trend(spelling, tmp_path):
     table = table.assign(k=SPELLINGS[spelling](table["k"]))
     truth = rng.normal(size=20)[shop] + rng.normal(0.3, 0.2, 20)[shop] * period - 3
     old = period < 20
-    MultilinearRegressor(["shop", "k"]).fit(table[old], (truth + rng.normal(0, 0.2, 480))[old]).save(tmp_path / "model")
+    MultilinearRegressor(["shop", "k"]).fit(table[old], (truth + rng.normal(0, 0.2, 480))[old]).save(
+        tmp_path / "model"
+    )
     model = load(tmp_path / "model")
     mean, std = model.predict(table, return_std=True)
     assert model.ordered_ == ["k"]
@@ -63,7 +69,10 @@ def test_a_random_walk_is_interpolated_and_its_intervals_hold():
 @pytest.mark.parametrize(("name", "n_seen", "n_periods"), [("month", 10, 12), ("k", 48, 60)])
 def test_seasons_wrap_around(name, n_seen, n_periods):
     (table, shop, period), rng = panel(10, n_periods), np.random.default_rng(0)
-    table, truth = table.rename(columns={"k": name}), rng.normal(size=10)[shop] + 2 * np.cos(2 * np.pi * period / 12)
+    table, truth = (
+        table.rename(columns={"k": name}),
+        rng.normal(size=10)[shop] + 2 * np.cos(2 * np.pi * period / 12),
+    )
     old = period < n_seen
     model = MultilinearRegressor(["shop", name]).fit(table[old], truth[old] + rng.normal(0, 0.3, old.sum()))
     assert rms((model.predict(table) - truth)[~old]) < 0.3
@@ -72,15 +81,27 @@ def test_seasons_wrap_around(name, n_seen, n_periods):
 @pytest.mark.parametrize("seed", range(3))
 def test_numbers_that_are_only_ids_lose_nothing(seed):
     (table, shop, period), rng = panel(12, 30), np.random.default_rng(seed)
-    y = rng.normal(size=30)[period] + np.outer(rng.normal(size=12), rng.normal(size=30))[shop, period] + rng.normal(0, 0.3, 360)
-    automatic, unordered = (MultilinearRegressor(["shop", "k"], ordered=each).fit(table, y) for each in ("auto", None))
+    y = (
+        rng.normal(size=30)[period]
+        + np.outer(rng.normal(size=12), rng.normal(size=30))[shop, period]
+        + rng.normal(0, 0.3, 360)
+    )
+    automatic, unordered = (
+        MultilinearRegressor(["shop", "k"], ordered=each).fit(table, y) for each in ("auto", None)
+    )
     np.testing.assert_allclose(automatic.predict(table), unordered.predict(table), atol=1e-6)
 
 
 def test_curves_and_interactions_are_found_and_do_not_run_off():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.uniform(-2, 2, (2000, 4)), columns=list("pqrs")).assign(g=rng.integers(10, size=2000))
-    truth = np.sin(2 * table["p"]) + table["q"] * table["r"] / 2 + rng.normal(0, 0.4, 10)[table["g"]] * table["p"] ** 2
+    table = pd.DataFrame(rng.uniform(-2, 2, (2000, 4)), columns=list("pqrs")).assign(
+        g=rng.integers(10, size=2000)
+    )
+    truth = (
+        np.sin(2 * table["p"])
+        + table["q"] * table["r"] / 2
+        + rng.normal(0, 0.4, 10)[table["g"]] * table["p"] ** 2
+    )
     model = MultilinearRegressor("g").fit(table[:1000], truth[:1000] + rng.normal(0, 0.3, 1000))
     assert rms(model.predict(table[1000:]) - truth[1000:]) < 0.12
     assert np.abs(model.predict(table.assign(p=1e6))).max() < 4 * np.abs(truth).max()
@@ -93,7 +114,9 @@ def test_curves_and_interactions_are_found_and_do_not_run_off():
 @pytest.mark.parametrize("kind", ["counts", "overdispersed", "amounts", "amounts with zeros"])
 def test_a_log_link_predicts_the_mean(kind):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"g": rng.integers(30, size=4000), "x": rng.normal(size=4000), "days": rng.uniform(1, 9, 4000)})
+    table = pd.DataFrame(
+        {"g": rng.integers(30, size=4000), "x": rng.normal(size=4000), "days": rng.uniform(1, 9, 4000)}
+    )
     mean = table["days"] * np.exp(rng.normal(0, 0.7, 30)[table["g"]] + 0.6 * table["x"])
     y = {
         "counts": lambda: rng.poisson(mean),
@@ -103,7 +126,10 @@ def test_a_log_link_predicts_the_mean(kind):
     }[kind]()
     mean *= {"amounts": 1e4, "amounts with zeros": 0.01}.get(kind, 1)
     model = MultilinearRegressor("g", exposure="days").fit(table[:2000], y[:2000])
-    (found, std), (low, high) = model.predict(table[2000:], return_std=True), model.predict_interval(table[2000:])
+    (found, std), (low, high) = (
+        model.predict(table[2000:], return_std=True),
+        model.predict_interval(table[2000:]),
+    )
     assert rms(np.log(found / mean[2000:])) < 0.16
     assert found.sum() / mean[2000:].sum() == pytest.approx(1, abs=0.08)
     assert low.min() >= 0
@@ -131,7 +157,9 @@ def test_amounts_that_pile_up_at_zero_are_never_predicted_below_it():
 def test_nested_labels_are_no_grid_and_a_new_one_borrows_from_its_parent_and_attributes():
     rng = np.random.default_rng(0)
     country = np.arange(600) // 10
-    sizes = pd.DataFrame({"size": rng.normal(size=60)}, pd.Index([f"c{k}" for k in range(60)], name="country"))
+    sizes = pd.DataFrame(
+        {"size": rng.normal(size=60)}, pd.Index([f"c{k}" for k in range(60)], name="country")
+    )
     table = pd.DataFrame({"country": sizes.index[country], "continent": [f"k{k % 4}" for k in country]})
     truth = np.array([-3, -1, 1, 3])[country % 4] + sizes["size"].to_numpy()[country]
     y, old = truth + rng.normal(0, 0.2, 60)[country] + rng.normal(0, 0.3, 600), country < 48

@@ -13,8 +13,20 @@ pytestmark = pytest.mark.filterwarnings("ignore::convexmtl.UnseenLabelWarning")
 def mixed_model(seed, n_rows=240):
     rng = np.random.default_rng(seed)
     group, traits = rng.integers(24, size=n_rows), rng.normal(size=(3, 24))
-    table = pd.DataFrame({"g": [f"g{k}" for k in group], "p": rng.normal(5, 2, n_rows), "q": traits[2, group], "r": rng.normal(size=n_rows)})
-    y = traits[0, group] + (0.5 + 0.25 * traits[1, group]) * (table["p"] - 5) - 0.7 * table["q"] + rng.normal(size=n_rows)
+    table = pd.DataFrame(
+        {
+            "g": [f"g{k}" for k in group],
+            "p": rng.normal(5, 2, n_rows),
+            "q": traits[2, group],
+            "r": rng.normal(size=n_rows),
+        }
+    )
+    y = (
+        traits[0, group]
+        + (0.5 + 0.25 * traits[1, group]) * (table["p"] - 5)
+        - 0.7 * table["q"]
+        + rng.normal(size=n_rows)
+    )
     return table, y, traits
 
 
@@ -29,16 +41,31 @@ def test_intervals_of_the_shared_slopes_cover_the_truth():
     [
         # The estimates and standard errors of lmer, for the formula in each id.
         pytest.param(
-            ("lme4", "sleepstudy"), "Reaction", ["Subject"], ["Days"], [Term(per="Subject"), Term("Days", per="Subject")],
-            [(10.467, 1.5596)], id="Reaction ~ Days + (Days || Subject)",
+            ("lme4", "sleepstudy"),
+            "Reaction",
+            ["Subject"],
+            ["Days"],
+            [Term(per="Subject"), Term("Days", per="Subject")],
+            [(10.467, 1.5596)],
+            id="Reaction ~ Days + (Days || Subject)",
         ),
         pytest.param(
-            ("nlme", "MathAchieve"), "MathAch", ["School"], ["SES", "MEANSES"], [Term(per="School")],
-            [(0, 0), (0, 0)], id="MathAch ~ SES + MEANSES + (1 | School)",
+            ("nlme", "MathAchieve"),
+            "MathAch",
+            ["School"],
+            ["SES", "MEANSES"],
+            [Term(per="School")],
+            [(2.1912, 0.10867), (3.6750, 0.37766)],
+            id="MathAch ~ SES + MEANSES + (1 | School)",
         ),
         pytest.param(
-            ("plm", "Grunfeld"), "inv", ["firm", "year"], ["value", "capital"], [Term(per="firm"), Term(per="year")],
-            [(0, 0), (0, 0)], id="inv ~ value + capital + (1 | firm) + (1 | year)",
+            ("plm", "Grunfeld"),
+            "inv",
+            ["firm", "year"],
+            ["value", "capital"],
+            [Term(per="firm"), Term(per="year")],
+            [(0.11007, 0.010604), (0.31063, 0.017447)],
+            id="inv ~ value + capital + (1 | firm) + (1 | year)",
         ),
     ],
 )
@@ -52,7 +79,10 @@ def test_named_terms_agree_with_lme4(source, target, tasks, features, terms, exp
 def test_named_terms_are_generalised_least_squares():
     table, y, _ = mixed_model(0)
     model = MultilinearRegressor("g", effects=[Term(per="g")]).fit(table, y)
-    same, x = table["g"].to_numpy()[:, None] == table["g"].to_numpy(), np.c_[np.ones(240), table[["p", "q", "r"]]]
+    same, x = (
+        table["g"].to_numpy()[:, None] == table["g"].to_numpy(),
+        np.c_[np.ones(240), table[["p", "q", "r"]]],
+    )
     inverse = np.linalg.inv(model.variances_["g offsets"] * same + model.variances_["noise"] * np.eye(240))
     covariance = np.linalg.inv(x.T @ inverse @ x)
     np.testing.assert_allclose(model.shared_["estimate"], (covariance @ x.T @ inverse @ y)[1:], atol=1e-5)

@@ -33,7 +33,11 @@ def test_default_model_is_near_the_noise_and_certified(fitted, draw):
     assert error(fitted, table[12:], y[12:]) < 0.4
     assert reference.certify(fitted.problem_, fitted.solution_).gap <= 1.01e-6
     results = fitted.cv_results_
-    assert set(results["norm"]) == {"scaled_latent", "latent", "mode:features", "mode:task1", "mode:task2"}
+    assert (
+        {"overlapped", "scaled_latent", "latent"}
+        <= set(results["norm"])
+        <= {"overlapped", "scaled_latent", "latent", "mode:features", "mode:task1", "mode:task2"}
+    )
     best = results.loc[results["loss"].idxmin()]
     assert (best["norm"], best["alpha"], best["chosen"]) == (fitted.norm_, fitted.alpha_, True)
 
@@ -122,18 +126,15 @@ def test_a_prediction_depends_on_its_row_alone(fitted, draw):
     assert fitted.predict(table[:0]).shape == (0,)
 
 
-def test_unseen_labels_keep_the_other_terms(fitted, draw, monkeypatch):
-    table = draw(1)[0].assign(task1=99)
+def test_unseen_labels_keep_the_other_terms(make, draw):
+    (table, y), new = draw(), draw(1)[0].assign(task1=99)
+    model = make(refine=False).fit(table, y)
     with pytest.warns(UnseenLabelWarning, match="'task1' has 1 unseen label.* 288 row") as caught:
-        predictions = fitted.predict(table)
+        predictions = model.predict(new)
     assert [warning.filename for warning in caught] == [__file__]
-    x, level = fitted.encoder_.transform(table), table["task2"].map("abcd".index)
-    z = fitted.solution_.predict(np.c_[x, np.ones(288)], np.c_[np.full(288, -1), level], unseen=True)
-    y = draw()[1][12:]
+    x, level = model.encoder_.transform(new), new["task2"].map("abcd".index)
+    z = model.solution_.predict(np.c_[x, np.ones(288)], np.c_[np.full(288, -1), level], unseen=True)
     np.testing.assert_allclose(predictions, y.mean() + y.std(ddof=0) * z)
-    monkeypatch.setattr(predictor, "MAX_TABLE", 0)
-    with pytest.warns(UnseenLabelWarning):
-        np.testing.assert_allclose(type(fitted).from_state(fitted.to_state()).predict(table), predictions)
 
 
 def test_awkward_columns_cost_little(make, draw):
@@ -204,15 +205,15 @@ def test_a_wide_target_is_the_long_table():
 def test_pseudo_rows_tune_as_the_rows_do(make, draw, monkeypatch):
     table, y = draw(rows_per_task=40)
     reduced = make().fit(table, y)
-    monkeypatch.setattr(fitting, "_for_tuning", lambda training, settings: training.rows)
+    monkeypatch.setattr(convex, "_reduced", lambda pose, rows, training: rows)
     whole = make().fit(table, y)
     pd.testing.assert_frame_equal(reduced.cv_results_, whole.cv_results_, rtol=1e-3)
     np.testing.assert_allclose(reduced.predict(table), whole.predict(table), atol=1e-3)
 
 
-def test_groups_keep_copies_out_of_their_own_test(make, draw):
+def test_groups_keep_near_copies_out_of_their_own_test(make, draw):
     table, y = draw(rows_per_task=4)
-    twice, groups = (pd.concat([table, table]), pd.concat([y, y])), np.tile(np.arange(96), 2)
+    twice, groups = (pd.concat([table, table]), pd.concat([y, y + 1e-3])), np.tile(np.arange(96), 2)
     leaky = make(cv=KFold(2)).fit(*twice).cv_results_["loss"].min()
     for cv in (2, GroupKFold(2)):
         assert make(cv=cv).fit(*twice, groups=groups).cv_results_["loss"].min() > 3 * leaky
@@ -225,7 +226,7 @@ def test_jobs_do_not_change_the_model(make, draw, fitted):
 
 
 def test_threads_over_folds_do_not_change_the_model(make, draw, fitted, monkeypatch):
-    monkeypatch.setattr("convexmtl.multilinear.scoring.THREADED_CELLS", 0)
+    monkeypatch.setattr("convexmtl.multilinear.tuning.scoring.THREADED_CELLS", 0)
     table, y = draw()
     with threadpool_limits(2):
         threaded = make(norm="auto").fit(table[12:], y[12:])

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.data.design import Basis, Design
@@ -14,7 +15,7 @@ from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.additive import Additive
 from convexmtl.multilinear.effects.bases import Curve, Linear, Product, Radial
 from convexmtl.multilinear.effects.ordering import is_time
-from convexmtl.multilinear.effects.screening import pair_gains
+from convexmtl.multilinear.effects.screening import adder, pair_gains
 
 # A term that tables usually have, one of a few alternatives, and one of very many.
 USUAL, PLAUSIBLE, RARE = 0.0, 2.0, 4.0
@@ -23,7 +24,7 @@ WIDTHS = {"trend": 1, "spline": 8, "walk": 24, "season": 12}  # the most columns
 WIDEST_WALK = 160  # columns of the walk that all tasks share along a time
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
-MOST_CURVED = 100  # features that are tested for a shared curve
+SCREENED_CELLS = 500_000  # rows × the features, strongest first, that are tested for a shared curve
 MOST_COEFFICIENTS = 20_000_000  # of a term
 ROWS_PER_PLACE = 5  # a feature with this many rows at each value is a schedule, such as days since the start
 ROWS_PER_CENTRE, FEWEST_CENTRES, MOST_CENTRES = 4, 30, 128  # of the surface of the leading features
@@ -45,6 +46,8 @@ class Candidates:
     design: Design
     curved: Sequence[int] = ()
     seasons: dict[int, list[float]] = field(default_factory=dict)
+    _varying: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
+    _distinct: dict[int, int] = field(default_factory=dict)
     _bases: dict[object, Curve] = field(default_factory=dict)
 
     def basic(self, *, flat: bool = False) -> list[Additive]:
@@ -92,7 +95,9 @@ class Candidates:
                 if own:
                     what = "slopes on indicators" if indicators else "slopes"
                     yield self.term((k,), Linear(tuple(own)), what, USUAL)
-        for j in sorted(self.curved, key=lambda j: -strengths[j])[:MOST_CURVED]:
+        for j in sorted(self.curved, key=lambda j: -strengths[j])[
+            : max(SCREENED_CELLS // len(self.design), LEADING_FEATURES)
+        ]:
             yield from self.curves((), j, PLAUSIBLE)
         pairs = [term.per for term in active if term.basis is None and len(term.per) == 2]
         for per in [*((k,) for k in self.varied), *pairs]:
@@ -136,7 +141,7 @@ class Candidates:
     def curves(self, per: tuple[int, ...], index: int, hurdle: float) -> Iterator[Additive]:
         ordered, name = index in self.seasons, self.layout.input_names[index]
         room = math.ceil(len(self.design) / len(self.design.groups(per)[1]))
-        n_places = self._n_places[index]
+        n_places = self._n_places(index)
         periods = self.seasons.get(index, ())
         # Within one turn of a cycle, a season is the smooth part, and comes back where a spline would run off.
         one_turn = any(np.ptp(self.design.input(index)) < period for period in periods)
@@ -164,11 +169,15 @@ class Candidates:
 
     def varying(self, per: tuple[int, ...]) -> list[int]:
         """The features that are not constant within the levels of `per`."""
-        x, levels = self.design.x, self.design.groups(per)[0]
-        sizes = np.bincount(levels)
-        between = np.array([(np.bincount(levels, column) ** 2 / sizes).sum() for column in x.T]) / len(x)
-        within, total = (x**2).mean(axis=0) - between, x.var(axis=0)
-        return np.flatnonzero((within > CONSTANT_WITHIN * total) & (total > 0)).tolist()
+        if per not in self._varying:
+            x, levels = self.design.x, self.design.groups(per)[0]
+            between = (1 / np.bincount(levels)) @ (adder(levels) @ x) ** 2 / len(x)
+            squares = np.vecdot(x.T, x.T) / len(x)
+            total = squares - x.mean(axis=0) ** 2
+            self._varying[per] = np.flatnonzero(
+                (squares - between > CONSTANT_WITHIN * total) & (total > 1e-12 * squares)
+            ).tolist()
+        return self._varying[per]
 
     @cached_property
     def varied(self) -> list[int]:
@@ -189,8 +198,8 @@ class Candidates:
                     yield from self.curves(per, j, RARE)
         for index in self.seasons:
             order, n_levels = self.layout.orders[index - n_features], len(self.design.groups(per)[1])
-            long = self._n_places[index] > SHORT_ORDER and order.kind == "number"
-            sparse = long and len(self.design) < FILLED * n_levels * self._n_places[index]
+            long = self._n_places(index) > SHORT_ORDER and order.kind == "number"
+            sparse = long and len(self.design) < FILLED * n_levels * self._n_places(index)
             nested = any(k == order.mode or (k, order.mode) in self.layout.parents for k in per)
             if not (sparse or nested):
                 yield from self.curves(per, index, PLAUSIBLE)
@@ -203,7 +212,7 @@ class Candidates:
         return sorted(numbers if among is None else among, key=lambda j: -strengths[j])[:LEADING_FEATURES]
 
     def _curve(self, index: int, kind: str, width: int, period: float = 0.0) -> Curve:
-        key = index, kind, min(width, self._n_places[index]), period
+        key = index, kind, min(width, self._n_places(index)), period
         if key not in self._bases:
             self._bases[key] = Curve.of(self.design, index, kind, key[2], period)
         return self._bases[key]
@@ -212,7 +221,7 @@ class Candidates:
     def _names(self) -> list[object]:
         return list(self.layout.groupings)
 
-    @cached_property
-    def _n_places(self) -> dict[int, int]:
-        indices = {*self.curved, *self.seasons, *self.layout.encoder.two_valued}
-        return {index: len(np.unique(self.design.input(index))) for index in indices}
+    def _n_places(self, index: int) -> int:
+        if index not in self._distinct:
+            self._distinct[index] = len(pd.unique(self.design.input(index)))
+        return self._distinct[index]

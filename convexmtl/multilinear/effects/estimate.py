@@ -111,8 +111,12 @@ class Effects:
         """Variances to start other terms from. A new shared trend starts as large as the largest offsets."""
         known = dict(zip((term.name for term in self.terms), self.variances, strict=True))
         largest = max((known[term.name] for term in self.terms if term.basis is None), default=0.0)
-        trends = [isinstance(term.basis, Curve) and term.basis.kind == "trend" and not term.per for term in terms]
-        return np.array([known.get(term.name, largest * trend) for term, trend in zip(terms, trends, strict=True)])
+        trends = [
+            isinstance(term.basis, Curve) and term.basis.kind == "trend" and not term.per for term in terms
+        ]
+        return np.array(
+            [known.get(term.name, largest * trend) for term, trend in zip(terms, trends, strict=True)]
+        )
 
     def refit(self, response: Floats, weights: Floats) -> Self:
         """With the variances estimated again. A row of weight 0 is held out."""

@@ -8,7 +8,7 @@ D = Σ_i ‖a_i‖² if the term is absent, whatever each row's noise. Taking S 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.design import Design
@@ -51,6 +51,11 @@ def pair_gains(columns: Sequence[Floats], residuals: Floats, weights: Floats) ->
     return _gain(*np.add.reduceat(np.add.reduceat(moments, edges, axis=1), edges, axis=2))
 
 
+def adder(levels: Ints) -> csc_array:
+    """The matrix that sums the rows of each level."""
+    return csc_array((np.ones(len(levels)), levels, np.arange(len(levels) + 1)))
+
+
 def _leading(term: Additive, design: Design) -> Floats:
     assert term.basis is not None
     return design.columns(term.basis)[:, : _LEADING if isinstance(term.basis, Curve) else None]
@@ -58,7 +63,7 @@ def _leading(term: Additive, design: Design) -> Floats:
 
 def _moments(levels: Ints, columns: Floats, residuals: Floats, weights: Floats, centre: bool) -> Floats:
     """S, D and the variance of S, for each column. With `centre`, each level's offset is set aside."""
-    add = csr_array((np.ones(len(levels)), levels, np.arange(len(levels) + 1))).T
+    add = adder(levels)
     sizes = np.bincount(levels)[:, None]
     if centre:
         shares = weights / np.bincount(levels, weights)[levels]
