@@ -61,13 +61,17 @@ def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
 
     scheme, fit = search.choose(trials[0].kept, trials[0].judge, trials[0].plain)
     slopes, z = worthwhile(grid, fit, trials[0].judge)
-    held_out = [z[trials[0].split.scored]]
-    for trial in trials[1:]:
-        if not fit.components:
+    held_out: list[Floats] = []
+    losses = []
+    for trial in trials:
+        if held_out:
+            fit = search.fit(scheme, trial.kept)
+            z = with_slopes(grid, fit, slopes)
+        held_out.append(z[trial.split.scored])
+        losses.append(trial.judge(z))
+        if not _ratio(losses, [each.plain for each in trials[: len(losses)]]) < 1 - WORTH:
             return None
-        held_out.append(with_slopes(grid, search.fit(scheme, trial.kept), slopes)[trial.split.scored])
-    losses = [trial.loss(z) for trial, z in zip(trials, held_out, strict=True)]
-    if not fit.components or not _ratio(losses, [each.to_beat for each in trials]) < 1 - WORTH:
+    if not _ratio(losses, [each.to_beat for each in trials]) < 1 - WORTH:
         return None
 
     if len(design) >= MANY_ROWS:
@@ -76,6 +80,8 @@ def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
         fit = anew
     else:
         fit.keep_all()
+    if not fit.components:
+        return None
     kernels = [*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes)]
     sweeps, mixed = fit.sweeps, with_measured(fit, kernels)
     del grid, search, fit  # they hold as much memory as the certificate needs

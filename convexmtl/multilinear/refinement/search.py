@@ -14,6 +14,7 @@ from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.components import Joint, OneMode
 from convexmtl.multilinear.refinement.observed import ObservedTensor
+from convexmtl.multilinear.refinement.remainder import remainder, with_remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
 from convexmtl.multilinear.refinement.traits import pattern_traits
 from convexmtl.multilinear.tuning.folds import Mask
@@ -30,6 +31,7 @@ _FAINT = 0.01  # a spike so small is not worth a fit
 _NOTABLE = 0.02  # a gain from which more may be found another way
 _STRONG = 0.05  # a spike or a gain so large may be hiding in the effects too
 
+_FEW_ROWS = 5_000  # below which a fit is so quick that less will do
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
 _DOMINANT = 0.8  # of the variance of y
 _FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
@@ -74,6 +76,8 @@ class SchemeSearch:
 
     def choose(self, kept: Mask, judge: Judge, plain: float) -> tuple[Scheme, Backfit]:
         """Each scheme is tried only where the best fit so far points to it. `plain` is the effects' loss."""
+        if self._remainder:
+            self.effects = with_remainder(self.effects)
         # In a bare matrix the offsets cost the joint component one direction each, and then share its traits.
         bare = self.matrix and self.grid.x is None
         scheme = Scheme(self._first_ranks(), {}, self._dominant if bare or self._strong else self.effects)
@@ -153,7 +157,14 @@ class SchemeSearch:
 
     @property
     def _strong(self) -> bool:
-        return self.promise > _STRONG or any(spike > _STRONG for spike in self._shown.values())
+        least = _STRONG * min(len(self.effects.rows) / _FEW_ROWS, 1.0)
+        return (
+            self.promise > least or max(self._shown.values(), default=0.0) > least or self._remainder > least
+        )
+
+    @cached_property
+    def _remainder(self) -> float:
+        return remainder(self.effects)
 
     def _spikes(self, residuals: Floats, weights: Floats) -> dict[int, float]:
         """For each mode that has one, the share of the residuals' variance that is in its leading direction."""

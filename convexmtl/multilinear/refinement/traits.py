@@ -7,7 +7,9 @@ from convexmtl.gp.blocks.pattern import pattern_blocks
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
-_MOST_CELLS = 2_000_000  # past which the pattern would cost as much as the fit, whose levels then need it less
+_MOST_CELLS = (
+    2_000_000  # past which the pattern would cost as much as the fit, whose levels then need it less
+)
 _FEWEST_LEVELS = 50  # from which a regression across the levels has something to go on
 
 
