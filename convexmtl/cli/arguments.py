@@ -14,6 +14,7 @@ _OPERANDS = {
     "demo": "",
     "fit": "TABLE --target COLUMN --tasks COLUMN [COLUMN ...] ",
     "predict": "MODEL TABLE ",
+    "show": "MODEL ",
     "complete": "TABLE ",
     "check": "[TABLE --target COLUMN --tasks COLUMN [COLUMN ...]] ",
 }
@@ -54,10 +55,26 @@ def build_parser() -> argparse.ArgumentParser:
             "fit",
             "fit a model to a table",
             "school.csv --target score --tasks school year --out school.npz --report school.html",
+            "cases.csv --target cases --tasks state year --exposure population --holdout-by last:year",
             "ratings.csv --target rating --tasks user film --model gp --side user=users.csv --out gp.npz",
         )
     )
-    _predict(command("predict", "add predictions to a table", "school.npz new.csv --out predictions.csv"))
+    _predict(
+        command(
+            "predict",
+            "add predictions to a table",
+            "school.npz new.csv --out predictions.csv",
+            "school.npz new.csv --interval 0.9",
+        )
+    )
+    _show(
+        command(
+            "show",
+            "say what a saved model found",
+            "school.npz",
+            "school.npz --levels school --out schools.csv",
+        )
+    )
     _complete(command("complete", "fill the holes of a wide table", "table.csv --out filled.csv"))
     _check(
         command(
@@ -78,16 +95,48 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, help=f"{_TABLE}, or a folder of Parquet files")
-    _columns(parser, required=True)
+    column = _columns(parser, required=True).add_argument
+    column(
+        "--weights",
+        dest="weight_column",
+        metavar="COLUMN",
+        help="each row's precision; for a classifier, its count of trials",
+    )
     results = parser.add_argument_group("results").add_argument
     results("--out", type=Path, metavar="FILE", help="where to save the model")
-    results("--holdout", type=_SHARE, metavar="SHARE", help="score on this share of rows, then refit on all")
+    results(
+        "--holdout",
+        type=_SHARE,
+        metavar="SHARE",
+        help="score each kind of use on this share of the table, then refit on all",
+    )
+    results(
+        "--holdout-by",
+        metavar="KIND",
+        help="the leading use: rows (default), tasks, COLUMN for new labels, or last:COLUMN; implies --holdout 0.2",
+    )
     results("--report", type=Path, metavar="FILE", help="write an HTML page; implies --holdout 0.2")
     model = _model(parser).add_argument
     model("--model", choices=["multilinear", "gp"], default="multilinear", help="default: multilinear")
     model("--kernel", choices=["auto", "side", "self_measuring", "product"], help="for --model gp")
     model("--radius", type=_NOT_NEGATIVE, help="a bound on the norm, in place of --alpha")
     model("--effects", choices=["auto", "none"], help="offsets and shared slopes (default: auto)")
+    model(
+        "--effect",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="ROLE=COLUMN",
+        help="one effect by name, in place of auto; repeat it, as in --effect per=Chick --effect slope=Time per=Chick",
+    )
+    model("--link", choices=["auto", "identity", "log"], help="default: auto")
+    model("--curves", **_many(), help="features that may act through a curve, or none (default: auto)")
+    model("--ordered", **_many(), help="task columns whose labels have an order, or none (default: auto)")
+    model(
+        "--refine",
+        choices=["auto", "yes", "no"],
+        help="refit within the convex fit's subspaces (default: auto)",
+    )
     model("--weighting", choices=["samples", "tasks"], help="what counts equally (default: samples)")
     model("--solver", choices=["fast", "reference"], help="default: fast")
     model("--cv", type=_number(int, "2 or more", lambda n: n >= 2), metavar="FOLDS", help="default: 5")
@@ -101,10 +150,24 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a saved model")
     parser.add_argument("table", type=Path, help=f"{_TABLE}, or a folder of Parquet files")
-    parser.add_argument("--std", action="store_true", help="add the standard deviation of a GP's prediction")
+    parser.add_argument("--std", action="store_true", help="add the standard deviation of a new observation")
+    parser.add_argument(
+        "--interval",
+        type=_LEVEL,
+        metavar="LEVEL",
+        help="add the ends of an interval that holds it with this chance",
+    )
     _table_out(parser)
     _scheduler(parser)
     _reading(parser)
+
+
+def _show(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a saved model")
+    parser.add_argument(
+        "--levels", metavar="COLUMN", help="give a table with the offset and slopes of each of its labels"
+    )
+    _table_out(parser)
 
 
 def _complete(parser: argparse.ArgumentParser) -> None:
@@ -118,6 +181,7 @@ def _complete(parser: argparse.ArgumentParser) -> None:
 def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, nargs="?", help=f"{_TABLE} (default: generated problems)")
     _columns(parser, required=False)
+    parser.set_defaults(weight_column=None, holdout_by=None)
     _model(parser)
     own = parser.add_argument_group("your own solver").add_argument
     own("--export", type=Path, metavar="FOLDER", help="write the hard cases as .npz and .mat")
@@ -127,8 +191,9 @@ def _check(parser: argparse.ArgumentParser) -> None:
     _reading(parser)
 
 
-def _columns(parser: argparse.ArgumentParser, *, required: bool) -> None:
-    add = parser.add_argument_group("columns").add_argument
+def _columns(parser: argparse.ArgumentParser, *, required: bool) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("columns")
+    add = group.add_argument
     add("--target", **_many(), required=required, help="what to predict; several make one more task mode")
     add("--tasks", **_many(), required=required, help="the labels that say which task a row belongs to")
     add("--features", **_many(), help="use these alone (default: every other column)")
@@ -140,6 +205,10 @@ def _columns(parser: argparse.ArgumentParser, *, required: bool) -> None:
         help="a table about the labels in COLUMN, followed by its own reading options, as in "
         "--side user=u.user names=user,age,sex encoding=latin-1; key=NAME if it calls COLUMN otherwise",
     )
+    add(
+        "--exposure", metavar="COLUMN", help="what a count is proportional to, such as a population or a time"
+    )
+    return group
 
 
 def _model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -152,8 +221,9 @@ def _model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group.add_argument("--alpha", type=_POSITIVE, help="the weight of the norm (default: auto)")
     group.add_argument(
         "--loss",
-        choices=["squared", "absolute", "huber", "logistic", "hinge"],
-        help="logistic and hinge fit a classifier (default: squared)",
+        metavar="NAME[:NUMBER]",
+        help="squared, absolute, huber[:DELTA], quantile:Q or poisson; logistic or hinge for classes "
+        "(default: squared, or logistic for a yes/no target)",
     )
     _seed(group)
     return group
@@ -197,5 +267,6 @@ def _number(kind: type[float], wanted: str, accepts: Callable[[float], bool]) ->
 
 
 _SHARE = _number(float, "between 0 and 1, such as 0.2", lambda value: 0 < value < 1)
+_LEVEL = _number(float, "between 0 and 1, such as 0.9", lambda value: 0 < value < 1)
 _POSITIVE = _number(float, "positive", lambda value: value > 0)
 _NOT_NEGATIVE = _number(float, "0 or more", lambda value: value >= 0)

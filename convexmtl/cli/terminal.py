@@ -4,6 +4,7 @@ import io
 import json
 import math
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -12,6 +13,8 @@ from typing import Any
 from tqdm import tqdm
 
 from convexmtl import progress
+
+_WIDTH = 120
 
 
 class _Line(tqdm):  # type: ignore[type-arg]
@@ -74,6 +77,10 @@ def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
+
+
+def wrapped(sentences: Iterable[str]) -> list[str]:
+    return [textwrap.fill(each, _WIDTH, subsequent_indent="  ") for each in sentences]
 
 
 def _finite(value: Any) -> Any:

@@ -61,6 +61,12 @@ class ModelFile:
     state: State
     notes: State
 
+    @property
+    def predictor(self) -> Any:
+        """The estimator's `model_`, which predicts without scikit-learn."""
+        with _blaming(self.path, "is a damaged model file"):
+            return self.state["model"]
+
     @cached_property
     def model(self) -> Any:
         """The estimator. Building it imports scikit-learn, which reading the state does not."""

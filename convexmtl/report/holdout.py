@@ -1,103 +1,212 @@
-"""Accuracy on held-out rows, beside that of one model pooled over all tasks."""
+"""Held-out accuracy for each kind of use, beside a pooled model's and a simple baseline's."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
-from sklearn.dummy import DummyClassifier, DummyRegressor
+from scipy.special import stdtrit
 
 from convexmtl import progress
-from convexmtl.columns import UnseenLabelWarning, as_frame, find_columns
-from convexmtl.multilinear.base import Multilinear
-from convexmtl.multilinear.regressor import MultilinearRegressor
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.report.baselines import OVERALL, Totals
+from convexmtl.report.labelled import Choice, Labelled
+from convexmtl.report.refitting import Refitter
+from convexmtl.report.scores import Outcome, Scores, jackknife
+from convexmtl.report.uses import Use, Uses, draws
 
-Scores = dict[str, float]
+_MAX_SCORED_ROWS = 200_000  # of a Dask table, since they are scored in memory
 
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """The held-out targets, one column each, and two models' predictions of the same shape."""
+    """The held-out rows of one kind of use, and what was predicted for them.
 
+    `forecasts` has those of the "model", the "pooled" one and the "baseline", as (rows, targets, classes or 1).
+    """
+
+    by: str
+    use: str  # in words
+    baseline: str  # in words
+    outcome: Outcome
     observed: pd.DataFrame
-    predicted: NDArray[Any]
-    pooled: NDArray[Any]
-    classifying: bool
+    forecasts: dict[str, Floats]
+    covered: NDArray[np.bool_] | None  # whether the model's interval held each target
+    weights: Floats
+    units: Ints  # rows with the same number were held out together
+    others: tuple[Holdout, ...] = ()
+
+    @property
+    def kinds(self) -> dict[str, Holdout]:
+        """This kind of use, and then the others that were scored."""
+        return {each.by: each for each in (self, *self.others)}
+
+    @property
+    def classifying(self) -> bool:
+        return self.outcome.classes is not None
+
+    @property
+    def predicted(self) -> NDArray[Any]:
+        """The model's numbers or classes, in the shape of `observed`."""
+        return self._decided("model")
+
+    @property
+    def pooled(self) -> NDArray[Any]:
+        return self._decided("pooled")
 
     def scores(self) -> dict[str, dict[str, Scores]]:
-        """For each target, the scores of the "model" and of the "pooled" one."""
-        score = _class_scores if self.classifying else _number_scores
+        """For each target, the scores of the "model", the "pooled" one and the "baseline".
+
+        The model also has its `coverage` and its `gain`, the share of the baseline's leading score that it
+        saves. "std_error" holds the standard error of each of the model's scores.
+        """
+        return {name: scores for name, (scores, _) in self._scored.items()}
+
+    def verdicts(self) -> dict[str, str]:
+        """For each target: "better" than the baseline at 95 % confidence, "not clearly better" or "no better"."""
+        verdicts = {}
+        for name, (scores, freedom) in self._scored.items():
+            gain, margin = scores["model"]["gain"], stdtrit(freedom, 0.95) * scores["std_error"]["gain"]
+            verdicts[name] = (
+                "no better" if not gain > 0 else "better" if gain > margin else "not clearly better"
+            )
+        return verdicts
+
+    def _decided(self, who: str) -> NDArray[Any]:
+        forecast, classes = self.forecasts[who], self.outcome.classes
+        return forecast[:, :, 0] if classes is None else classes[forecast.argmax(axis=2)]
+
+    @cached_property
+    def _scored(self) -> dict[str, tuple[dict[str, Scores], int]]:
+        y = self.outcome.encode(self.observed)
+        known = ~np.isnan(y[:, :, 0]) & (self.weights > 0)[:, None]
         return {
-            str(name): {
-                "model": score(column.dropna().to_numpy(), self.predicted[column.notna(), k]),
-                "pooled": score(column.dropna().to_numpy(), self.pooled[column.notna(), k]),
-            }
-            for k, (name, column) in enumerate(self.observed.items())
-            if column.notna().any()
+            str(name): self._score(y, np.flatnonzero(known[:, k]), k)
+            for k, name in enumerate(self.observed)
+            if known[:, k].any()
         }
 
+    def _score(self, y: Floats, rows: Ints, k: int) -> tuple[dict[str, Scores], int]:
+        def of(who: str, rows: Ints) -> Scores:
+            return self.outcome.scores(y[rows, k], self.forecasts[who][rows, k], self.weights[rows])
 
-def hold_out(model: Any, X: Any, y: Any, share: float = 0.2, *, seed: int = 0) -> Holdout:
-    """Fit a copy of `model` without a random `share` of the rows, and predict those.
+        def of_model(rows: Ints) -> Scores:
+            scores, theirs = of("model", rows), of("baseline", rows)[self.outcome.leading]
+            if self.covered is not None:
+                scores["coverage"] = float(self.covered[rows, k].mean())
+            return scores | {"gain": 1 - scores[self.outcome.leading] / theirs if theirs > 0 else np.nan}
 
-    The pooled model sees the columns of X that are not tasks. A GP sees the others.
+        errors, freedom = jackknife(lambda chosen: of_model(rows[chosen]), self.units[rows])
+        others = {who: of(who, rows) for who in ("pooled", "baseline")}
+        return {"model": of_model(rows), **others, "std_error": errors}, freedom
+
+
+def hold_out(
+    model: Any,
+    X: Any,
+    y: Any,
+    share: float = 0.2,
+    *,
+    by: Hashable = "rows",
+    others: bool = True,
+    sample_weight: Any = None,
+    hidden: Sequence[Hashable] = (),
+    seed: int = 0,
+) -> Holdout:
+    """Fit a copy of `model` without a `share` of the table, and predict that share. X and y may be Dask's.
+
+    Parameters
+    ----------
+    by
+        What is held out: "rows", with their copies; whole "tasks"; the labels of a column, given by its name;
+        or "last:" and a column's name, for its latest periods.
+    others
+        Whether to score every other kind of use that the table allows too, at one more fit each.
+    hidden
+        Columns of X that serve `by` alone, and that no model sees.
     """
-    frame, targets = as_frame(X), pd.Series(y) if np.ndim(y) == 1 else as_frame(y, "y")
-    order, n_held = np.random.default_rng(seed).permutation(len(frame)), round(share * len(frame))
-    if not 2 <= n_held <= len(frame) - 2:
-        raise ValueError(f"holding out {share} of {len(frame):,} rows leaves too few to fit or to score")
-    if is_classifier(model) and targets.ndim == 1:  # one row of each class goes last, and so is fitted
-        order = order[np.argsort(~targets.iloc[order].duplicated().to_numpy(), kind="stable")]
-    held, kept = np.sort(order[:n_held]), np.sort(order[n_held:])
-    return score_split(model, (frame.iloc[kept], targets.iloc[kept]), (frame.iloc[held], targets.iloc[held]))
+    if not 0 < share < 1:
+        raise ValueError(f"share must be between 0 and 1, such as 0.2, not {share}")
+    data = Labelled.of(X, y, sample_weight)
+    refitter = Refitter(model, data, hidden)
+    uses = Uses(data, refitter, by, share, seed)
+    leading = _imitate(uses.leading(), uses, refitter)
+    scored = []
+    for use in uses.allowed(refitter.ordered) if others else ():
+        try:
+            scored += (
+                [_imitate(use, uses, refitter, leading.outcome)]
+                if use.words != leading.use and use.by != leading.by
+                else []
+            )
+        except ValueError as error:  # such as a class that only the held-out labels have
+            warnings.warn(f"{use.words} could not be scored: {error}", stacklevel=2)
+    return replace(leading, others=tuple(scored))
 
 
-def score_split(model: Any, kept: tuple[Any, Any], held: tuple[pd.DataFrame, Any]) -> Holdout:
-    """The same for a given split into (X, y) pairs. The kept pair may be lazy, if `model` takes Dask."""
-    (X, y), X_held, observed = kept, held[0], pd.DataFrame(held[1])
-    tasks = find_columns(X_held, model.tasks, "tasks")
-    multilinear = isinstance(model, Multilinear)
-    seen = list(X.columns) if multilinear else tasks
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UnseenLabelWarning)  # a rare label may be in the held rows only
-        predicted = clone(model).fit(X[seen], y).predict(X_held[seen])
-
-    progress.report("fitting a pooled model")
-    if X.shape[1] == len(tasks):
-        pooled = DummyClassifier() if is_classifier(model) else DummyRegressor()
-    elif multilinear:
-        pooled = type(model)(loss=model.loss, random_state=model.random_state)
-    else:
-        pooled = MultilinearRegressor()
-    features, features_held = X.drop(columns=tasks), X_held.drop(columns=tasks)
-    pairs = [(features, y)] if y.ndim == 1 else [_with_target(features, column) for _, column in y.items()]
-    baseline = [pooled.fit(*pair).predict(features_held) for pair in pairs]
+def _imitate(use: Use, uses: Uses, refitter: Refitter, outcome: Outcome | None = None) -> Holdout:
+    """Without an `outcome`, the first fit says how the predictions are scored."""
+    progress.report(f"scoring {use.words}")
+    held, forecasts, rules, covered, units = [], [], [], [], []
+    for fold in use.folds:
+        kept = uses.data.where(lambda part, fold=fold: ~fold(part))  # type: ignore[misc]
+        held.append(rows := _gathered(fold, uses))
+        fitted = refitter.fit(kept)
+        outcome = outcome or refitter.outcome(fitted, rows)
+        exposures, cells = outcome.exposures(rows.X)[:, None, None], uses.cells_of(rows)
+        found = Totals.of(kept, uses, outcome).rules(uses, outcome, use.time)
+        rules.append({words: rates[cells] * exposures for words, rates in found})
+        pooled = refitter.pooled(kept, rows, outcome)
+        forecast, within = refitter.forecast(fitted, rows, outcome)
+        forecasts.append((forecast, rules[-1][OVERALL] if pooled is None else pooled))
+        covered.append(within)
+        units.append(use.units(rows))
+    rows = Labelled.joined(held)
+    candidates = {words: np.concatenate([each[words] for each in rules]) for words in rules[0]}
+    words, baseline = _strongest(candidates, rows, outcome)
+    ours, pooled = map(np.concatenate, zip(*forecasts, strict=True))
     return Holdout(
-        observed, predicted.reshape(observed.shape), np.column_stack(baseline), is_classifier(model)
+        use.by,
+        use.words,
+        words,
+        outcome,
+        rows.targets,
+        {"model": ours, "pooled": pooled, "baseline": baseline},
+        None if covered[0] is None else np.concatenate(covered),
+        rows.row_weights,
+        np.concatenate(units),
     )
 
 
-def _with_target(features: pd.DataFrame, y: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
-    return features[y.notna().to_numpy()], y.dropna()
+def _gathered(fold: Choice, uses: Uses) -> Labelled:
+    """The held-out rows in memory; of a large Dask table, a sample of them."""
+    rate, seed = _MAX_SCORED_ROWS / (uses.share * uses.n_rows), uses.seed + 1
+    held = uses.data.where(fold)
+    if held.is_lazy and rate < 1:
+        held = held.where(lambda part: draws(part, seed, alike=False) < rate)
+    rows = Labelled.joined(held.each(lambda part: part))
+    if not (rows.targets.notna().any(axis=1).to_numpy() & (rows.row_weights > 0)).any():
+        raise ValueError(f"holding out {uses.share} of {uses.n_rows:,} rows leaves too few to score")
+    return rows
 
 
-def _number_scores(observed: NDArray[Any], predicted: NDArray[Any]) -> Scores:
-    """Explained variance is 1 − mean squared error / variance of the held-out targets."""
-    errors, variance = predicted - observed, observed.var()
-    return {
-        "explained_variance": float(1 - np.mean(errors**2) / variance) if variance > 0 else np.nan,
-        "rmse": float(np.sqrt(np.mean(errors**2))),
-        "mae": float(np.mean(np.abs(errors))),
-    }
+def _strongest(rules: dict[str, Floats], held: Labelled, outcome: Outcome) -> tuple[str, Floats]:
+    """The rule with the best leading score. Choosing it on the held-out rows can only favour the baseline."""
+    y, weights = outcome.encode(held.targets), held.row_weights
+    known = ~np.isnan(y[:, :, 0]) & (weights > 0)[:, None]
+    targets = [(k, rows) for k, rows in enumerate(known.T) if rows.any()]
+    if outcome.quantile is not None:  # a mean is no quantile, so each rule is shifted to be one
+        for forecast in rules.values():
+            for k, rows in targets:
+                forecast[:, k] += np.quantile((y - forecast)[rows, k], outcome.quantile)
 
+    def loss(words: str) -> float:
+        scores = [outcome.scores(y[rows, k], rules[words][rows, k], weights[rows]) for k, rows in targets]
+        return float(np.log([each[outcome.leading] or np.finfo(float).tiny for each in scores]).sum())
 
-def _class_scores(observed: NDArray[Any], predicted: NDArray[Any]) -> Scores:
-    """Balanced accuracy is the mean over the observed classes of the share that is predicted rightly."""
-    right = pd.Series(observed == predicted)
-    return {
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float(right.groupby(observed).mean().mean()),
-    }
+    best = min(rules, key=loss)
+    return best, rules[best]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from convexmtl import Effect, Problem, audit, datasets, fast
-from convexmtl.cli.commands import agreement
+from convexmtl.cli.commands import agreement, demo
 
 
 def test_generated_problems_agree(run):
     summary = run("check --json").json
-    assert len(summary["cases"]) == 9
+    assert len(summary["cases"]) == 11
     assert max(case["difference"] for case in summary["cases"]) <= 2e-6
 
 
@@ -84,3 +84,14 @@ def test_the_demo_imputes_and_matches_the_exact_answer(run):
     assert summary["fast"]["objective"] == pytest.approx(summary["reference"]["objective"], rel=2e-6)
     fitted = run("fit demo.csv --target y --tasks task1 task2 --norm latent --alpha 0.01 --json").json
     assert fitted["observed_tasks"] == summary["tasks"] - summary["missing_tasks"]
+
+
+def test_the_demos_seed_is_a_typical_one():
+    explained = []
+    for seed in range(10):
+        seen, unseen = demo.draw(seed)
+        new = unseen.frame().drop(columns="y")
+        truth = np.einsum("nd,dn->n", unseen.x, seen.weights[:, *unseen.tasks.T])
+        explained.append(1 - np.mean((demo.fit(seen, seed).predict(new) - truth) ** 2) / truth.var())
+    assert np.median(explained) > 0.85
+    assert explained[0] == pytest.approx(np.median(explained), abs=0.03)

@@ -300,7 +300,18 @@ def test_several_targets_are_the_second_mode_of_a_gp(run, sales):
         (f"{FIT} --side shop=other.csv", "other.csv lists none of the labels in column 'shop'"),
         ("predict model.npz other.csv", "other.csv has no column 'season'"),
         ("predict sales.csv model.npz", "sales.csv is not a convexmtl model file"),
-        ("predict model.npz sales.csv --std", "--std needs a Gaussian process"),
+        (f"{FIT} --loss cubic", "unknown loss 'cubic'"),
+        (f"{FIT} --loss quantile:90", "between 0 and 1"),
+        (f"{FIT} --loss squared:2", "takes no number"),
+        (f"{FIT} --weights price", "'price' has -"),
+        (f"{FIT} --exposure sold", "'sold' is named twice"),
+        (f"{FIT} --holdout-by last:shoe", "did you mean 'shop'"),
+        (f"{FIT} --holdout-by sold", "by their target"),
+        (f"{FIT} --effect price", "--effect takes slope=COLUMN"),
+        (f"{FIT} --curves prize", "did you mean 'price'"),
+        ("predict model.npz sales.csv --interval 90", "such as 0.9"),
+        ("show model.npz --levels shoe", "did you mean 'shop'"),
+        ("show model.npz --out levels.csv", "--out needs --levels"),
         ("predict model.npz sales.csv --json", "--json needs --out"),
         ("predict model.npz sales.csv --out model.npz", "already an input"),
     ],
@@ -308,7 +319,7 @@ def test_several_targets_are_the_second_mode_of_a_gp(run, sales):
 def test_bad_input_gets_one_line_and_changes_no_file(run, sales, line, message):
     Path("other.csv").write_text("shop,size\nx,1\n")
     Path("model.npz").write_bytes(b"old")
-    if line.startswith("predict"):
+    if not line.startswith("fit"):
         run(FIT)
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run(line).refusal()

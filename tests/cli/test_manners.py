@@ -30,7 +30,7 @@ def test_version(run):
     assert run("--version").out == f"convexmtl {convexmtl.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["", "demo", "fit", "predict", "complete", "check"])
+@pytest.mark.parametrize("command", ["", "demo", "fit", "predict", "show", "complete", "check"])
 def test_each_help_shows_examples_that_parse(run, command):
     examples = run(f"{command} --help").out.partition("examples:\n")[2].splitlines()
     parsed = [convexmtl.cli.build_parser().parse_args(line.split()[1:]).command for line in examples]
@@ -43,6 +43,25 @@ def test_help_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT, text=True).split()
     assert "convexmtl.cli.arguments" in loaded
     assert not {"numpy", "pandas", "tqdm"} & set(loaded)
+
+
+def test_predict_loads_no_solver(run, sales):
+    run(FIT)
+    script = "import sys, convexmtl.cli as c; c.main(sys.argv[1:]); print(*sys.modules)"
+    line = [sys.executable, "-c", script, *["predict", "model.npz", "sales.csv", "--interval", "0.9", "--out", "p.csv"]]
+    loaded = subprocess.check_output(line, env=ENVIRONMENT, text=True).split()
+    assert Path("p.csv").exists()
+    assert not {"sklearn", "numba", "scipy", "cvxpy"} & set(loaded)
+
+
+def test_a_report_that_fails_leaves_the_old_model(run, sales, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    Path("model.npz").write_bytes(b"old")
+    monkeypatch.setattr("convexmtl.cli.commands.fit.render_report", fail)
+    assert "page.html: No space left" in run(f"{FIT} --report page.html").refusal()
+    assert Path("model.npz").read_bytes() == b"old"
 
 
 def test_a_missing_extra_is_named_before_the_work(run, sales, monkeypatch):

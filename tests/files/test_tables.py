@@ -210,6 +210,14 @@ def test_dates_count_in_seconds(read, layout):
     column = read("\n".join(["day", *days]), sep=";").column("day")
     assert column.is_quantity()
     np.testing.assert_array_equal(column.quantities(), [86400, np.nan, 43 * 86400])
+    assert column.date_labels().iloc[0].startswith("1970-01-02")
+
+
+def test_a_known_layout_tells_day_from_month(read):
+    layout = read("day\n31/01/1970\n").column("day").date_layout()
+    table = read("day\n02/01/1970\n")
+    assert table.column("day").date_labels().tolist() == ["02/01/1970"]
+    assert table.column("day", layout).date_labels().tolist() == ["1970-01-02"]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,15 @@
 import base64
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import balanced_accuracy_score, mean_squared_error, r2_score
+from sklearn.metrics import balanced_accuracy_score
 
 from convexmtl import MultilinearClassifier, MultilinearRegressor, MultitaskGP, datasets, load, plots
-from convexmtl.report import hold_out, write_report
+from convexmtl.report import hold_out, summarise, write_report
 
 TASKS = ["<b>shop</b>", "$season^$"]
 LABELS = np.array(["<script>x</script>", "$\\oops$", "東京", "a&b\x1b", "long " * 40])
@@ -40,46 +41,36 @@ class Page(HTMLParser):
             source = dict(attributes)["src"].removeprefix("data:image/svg+xml;base64,")
             self.images.append(" ".join(ElementTree.fromstring(base64.b64decode(source)).itertext()))
 
+    def image(self, *words):
+        return next((text for text in self.images if all(word in text for word in words)), "")
+
     def handle_data(self, data):
         self.text += data + " "
 
 
-def test_held_out_scores_are_those_of_a_fit_without_those_rows(data):
-    X, y = data
-    model = MultilinearRegressor(tasks=TASKS, norm="latent", alpha=0.01)
-    holdout = hold_out(model, X, y, 0.25)
-    held = X.index.isin(holdout.observed.index)
-    predicted = model.fit(X[~held], y[~held]).predict(X[held])
-    features = X.drop(columns=TASKS)
-    pooled = MultilinearRegressor().fit(features[~held], y[~held]).predict(features[held])
-    scores = holdout.scores()["y"]
-    assert held.sum() == len(X) / 4
-    assert scores["model"]["explained_variance"] == pytest.approx(r2_score(y[held], predicted))
-    assert scores["pooled"]["rmse"] ** 2 == pytest.approx(mean_squared_error(y[held], pooled))
-
-
 def test_the_page_opens_with_the_findings_and_keeps_text_as_text(data, model, tmp_path):
-    holdout = hold_out(model, *data)
+    holdout = hold_out(model, *data, others=False)
     write_report(tmp_path / "page.html", model, holdout, title="<i>Sales</i>")
     page = Page(tmp_path / "page.html")
     score = holdout.scores()["y"]["model"]["explained_variance"]
     findings = [
         "<i>Sales</i>",
         f"{100 * score:.1f} %",
-        "<b>shop</b>",
+        "What the data say",
+        "Its errors",
         f"gap {model.solution_.gap:.1e}",
-        "Data",
     ]
     assert (places := [page.text.index(each) for each in findings]) == sorted(places)
     assert not page.tags & {"script", "b", "i", "link", "a"}
-    assert len(page.images) == 6
-    assert all(label in page.images[1] for label in [*LABELS[:3], "$season^$", "4 of 20 tasks"])
+    assert all(f"{value:.4g}" in page.text for value in model.shared_["estimate"])
+    assert all(label in page.image("4 of 20 tasks") for label in [*LABELS[:3], "$season^$"])
+    assert page.image("singular value", "alpha")
 
 
 def test_a_page_for_a_loaded_model_has_no_path(model, tmp_path):
     model.save(tmp_path / "model.npz")
     write_report(tmp_path / "page.html", load(tmp_path / "model.npz"))
-    assert len(Page(tmp_path / "page.html").images) == 4
+    assert not Page(tmp_path / "page.html").image("singular value", "alpha")
     with pytest.raises(ValueError, match="training rows"):
         plots.regularisation_path(load(tmp_path / "model.npz"))
 
@@ -87,26 +78,66 @@ def test_a_page_for_a_loaded_model_has_no_path(model, tmp_path):
 def test_a_page_for_three_classes(data, tmp_path):
     X, y = data[0], pd.qcut(data[1], 3, labels=["<low>", "mid", "high"]).astype(str)
     model = MultilinearClassifier(tasks=TASKS, norm="latent", alpha=1e3)
-    holdout = hold_out(model, X, y)
+    holdout = hold_out(model, X, y, others=False)
     expected = balanced_accuracy_score(holdout.observed["y"], holdout.predicted[:, 0])
     assert holdout.scores()["y"]["model"]["balanced_accuracy"] == pytest.approx(expected)
     write_report(tmp_path / "page.html", model.fit(X, y), holdout)
-    assert "class <low>" in Page(tmp_path / "page.html").text
+    page = Page(tmp_path / "page.html")
+    assert "What the data say (<low>)" in page.text
+    assert page.image("probability of <low>")
 
 
 def test_a_page_for_a_gp(data, tmp_path):
     X, y = data
     gp = MultitaskGP(tasks=TASKS).fit(X[TASKS], y)
-    write_report(tmp_path / "page.html", gp, hold_out(gp, X, y))
+    write_report(tmp_path / "page.html", gp, hold_out(gp, X, y, others=False))
     page = Page(tmp_path / "page.html")
     assert "Gaussian process" in page.text
-    assert "4 of 20 tasks" in page.images[1]
+    assert page.image("4 of 20 tasks")
 
 
 def test_the_task_grid_shows_each_tasks_rows(data, model):
     (mesh,) = plots.task_grid(model).axes[0].collections
     counts = pd.crosstab(data[0][TASKS[1]], data[0][TASKS[0]])[model.levels_[TASKS[0]]]
     np.testing.assert_array_equal(mesh.get_array().filled(0), counts)
+
+
+def test_estimates_are_drawn_with_their_intervals():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": rng.choice(list("abc"), 200), "x": rng.uniform(-3, 3, 200)})
+    y = np.sin(X["x"]) + X["shop"].map({"a": 1, "b": -1, "c": 0}) + rng.normal(0, 0.1, 200)
+    model = MultilinearRegressor(["shop"], norm="ridge", alpha=1.0, curves=["x"]).fit(X, y)
+    x, curve = plots.curves(model).axes[0].lines[0].get_data()
+    assert np.std(curve - np.sin(x)) < 0.05
+    axes = plots.offsets(model).axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["b", "c", "a"]
+    ends = np.array(axes.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(ends, model.level_effects("shop").loc[["b", "c", "a"], ["low", "high"]])
+
+
+def test_calibration_shows_the_share_of_each_bin():
+    said = np.repeat([0.2, 0.7], 50)
+    came = np.where(np.arange(100) % 50 < np.repeat([5, 45], 50), "yes", "no")
+    *_, line = plots.calibration(came, np.column_stack([1 - said, said]), ["no", "yes"]).axes[0].lines
+    np.testing.assert_allclose(line.get_xydata(), [[0.2, 0.1], [0.7, 0.9]])
+
+
+def test_residuals_of_counts_are_pearsons():
+    points = plots.residuals([1, 12], [4, 9], counts=True).axes[0].lines[0]
+    np.testing.assert_allclose(points.get_xydata(), [[2, -1.5], [3, 1]])
+
+
+def test_nested_labels_make_no_grid(data):
+    X = data[0].assign(town=data[0][TASKS[0]].isin(LABELS[:2]))
+    model = MultilinearRegressor([*TASKS, "town"], norm="ridge", alpha=1.0).fit(X, data[1])
+    assert summarise(model)["possible_tasks"] == 20
+    assert "4 of 20 tasks" in plots.task_grid(model).legends[0].texts[0].get_text()
+
+
+def test_a_model_of_the_first_format_gets_a_page(tmp_path):
+    model = load(Path(__file__).parents[1] / "files" / "fixtures" / "tuned-v1.npz")
+    write_report(tmp_path / "page.html", model)
+    assert f"gap {model.solution_.gap:.1e}" in Page(tmp_path / "page.html").text
 
 
 def test_curves_show_the_models_own_numbers(model):

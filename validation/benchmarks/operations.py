@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import re
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +23,8 @@ from validation.benchmarks.cases import generated
 from validation.benchmarks.harness import duration, publish, table, timed
 from validation.data import Rows
 
+type Job = Callable[[], object]
+
 SEED = 7  # not that of the solver benchmark
 # The regression's shape and rows; the matrix to complete; the rows to predict.
 SIZES = {
@@ -33,6 +37,7 @@ TASKS = ["task1", "task2"]
 COMMANDS = {
     "fit": "fit table.csv --target y --tasks task1 task2 --out fitted.npz",
     "predict": "predict model.npz table.csv --out predictions.csv",
+    "show": "show model.npz",
     "complete": "complete holed.csv --out filled.csv",
     "check": "check table.csv --target y --tasks task1 task2",
 }
@@ -57,78 +62,112 @@ def holed(shape: Shape) -> np.ndarray:
     return np.where(rng.random(shape) < 0.7, np.nan, matrix / matrix.std() + rng.normal(0, 1 / 3, shape))
 
 
-def _operation(name: str, size: str, folder: Path) -> Callable[[], object]:
-    """The call to time, with its inputs made. Fitted models pass between processes through `folder`."""
-    shape, n_rows, matrix_shape, n_new = SIZES[size]
-    rows, matrix = generated(shape, n_rows, SEED), holed(matrix_shape)
+def _solvers(rows: Rows) -> dict[str, Job]:
     alpha = 0.1 * fast.alpha_max(rows.problem())
-    if name == "solve":
-        return lambda: fast.solve(rows.problem(), alpha=alpha)
-    if name == "path":
-        return lambda: fast.path(rows.problem())
-    if name == "certify":
-        return partial(convexmtl.reference.certify, rows.problem(), fast.solve(rows.problem(), alpha=alpha))
-    if name == "complete":
-        return partial(convexmtl.complete, matrix)
-    X, y = frame_of(rows)
-    model, stored = convexmtl.MultilinearRegressor(TASKS), folder / "model.pickle"
-    if name.startswith("GP"):
-        X, y = np.argwhere(~np.isnan(matrix)), matrix[~np.isnan(matrix)]
-        model, stored = convexmtl.MultitaskGP([0, 1]), folder / "gp.pickle"
-    if name.endswith("fit"):
-        return lambda: stored.write_bytes(pickle.dumps(model.fit(X, y)))
-    model = pickle.loads(stored.read_bytes())
-    new = X.take(np.resize(np.arange(len(X)), n_new), axis=0) if name.endswith("predict") else None
+    solution = fast.solve(rows.problem(), alpha=alpha)
     return {
-        "predict": lambda: model.predict(new),
-        "save": lambda: model.save(folder / "model.npz"),
-        "load": lambda: convexmtl.load(folder / "model.npz"),
-        "report": lambda: convexmtl.report.write_report(folder / "report.html", model),
-        "GP predict": lambda: model.predict(new),
-        "GP variance": lambda: pickle.loads(stored.read_bytes()).predict(X[: n_new // 100], return_std=True),
-    }[name]
+        "solve": lambda: fast.solve(rows.problem(), alpha=alpha),
+        "path": lambda: fast.path(rows.problem()),
+        "certify": partial(convexmtl.reference.certify, rows.problem(), solution),
+    }
 
 
-def _time_operation(name: str, size: str, folder: Path) -> float:
-    return timed(_operation(name, size, folder), 3, budget=2.5)[1]
+def _multilinear(size: str, folder: Path) -> Iterator[tuple[str, Job]]:
+    shape, n_rows, _, n_new = SIZES[size]
+    rows = generated(shape, n_rows, SEED)
+    yield from _solvers(rows).items()
+    (X, y), model = frame_of(rows), convexmtl.MultilinearRegressor(TASKS)
+    yield "tuned fit", lambda: model.fit(X, y)
+    new = X.take(np.resize(np.arange(len(X)), n_new))
+    yield "predict", lambda: model.predict(new)
+    yield "predict with std", lambda: model.predict(new, return_std=True)
+    yield "predict_interval", lambda: model.predict_interval(new)
+    yield "explain", lambda: model.explain(new)
+    yield "summary", lambda: str(model.summary())
+    yield "level_effects", lambda: model.level_effects(TASKS[0])
+    yield "save", lambda: model.save(folder / "model.npz")
+    yield "load", lambda: convexmtl.load(folder / "model.npz")
+    yield "report", lambda: convexmtl.report.write_report(folder / "report.html", model)
+    yield "hold_out, one use", lambda: convexmtl.report.hold_out(model, X, y, others=False)
+    counts = np.random.default_rng(SEED).poisson(np.exp(y / y.std()))
+    yield "tuned fit of counts", lambda: convexmtl.MultilinearRegressor(TASKS, loss="poisson").fit(X, counts)
+    yield "tuned fit of two classes", lambda: convexmtl.MultilinearClassifier(TASKS).fit(X, y > 0)
+
+
+def _arrays(size: str, folder: Path) -> Iterator[tuple[str, Job]]:
+    matrix, n_new = holed(SIZES[size][2]), SIZES[size][3]
+    yield "complete", lambda: convexmtl.complete(matrix)
+    yield "complete with std", lambda: convexmtl.complete(matrix, return_std=True)
+    imputer = convexmtl.MultitaskImputer()
+    yield "imputer fit", lambda: imputer.fit(matrix)
+    yield "imputer transform", lambda: imputer.transform(matrix)
+    X, y, gp = np.argwhere(~np.isnan(matrix)), matrix[~np.isnan(matrix)], convexmtl.MultitaskGP()
+    yield "GP fit", lambda: gp.fit(X, y)
+    new, unused = X[np.resize(np.arange(len(X)), n_new)], pickle.dumps(gp)
+    yield "GP predict", lambda: gp.predict(new)
+    yield "GP variance", lambda: pickle.loads(unused).predict(X[: n_new // 100], return_std=True)
+
+
+def _time_each(family: Callable[..., Iterator[tuple[str, Job]]], size: str, folder: Path) -> dict[str, str]:
+    """The operations run in order, since later ones use the models that earlier ones fit."""
+    cells = {}
+    for name, job in family(size, folder):
+        Path("/proc/self/clear_refs").write_text("5")  # Linux then measures the peak afresh
+        seconds = timed(job, 3, budget=1.0)[1]
+        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        cells[name] = cell(seconds, int(peak[1]) * 1024 / 1e6)
+    return cells
 
 
 def cell(seconds: float, megabytes: float) -> str:
     return f"{duration(seconds)}, {megabytes:.0f} MB"
 
 
-def cold(arguments: list[str], folder: Path) -> str:
-    """Time and peak memory of a new Python process."""
+def cold(arguments: list[str], folder: Path, repeats: int = 1) -> str:
+    """Time and peak memory of a new Python process, at its quickest."""
     command = [sys.executable, "-c", _MEASURE, sys.executable, *arguments]
-    output, _ = timed(partial(subprocess.check_output, command, cwd=folder), 2)
-    return cell(*map(float, output.split()))
+    outputs = [subprocess.check_output(command, cwd=folder) for _ in range(repeats)]
+    return cell(*min([*map(float, output.split())] for output in outputs))
+
+
+def _column(size: str, folder: Path) -> dict[str, str]:
+    shape, n_rows, matrix_shape, _ = SIZES[size]
+    X, y = frame_of(generated(shape, n_rows, SEED))
+    X.assign(y=y).to_csv(folder / "table.csv", index=False, float_format="%.6g")
+    pd.DataFrame(holed(matrix_shape)).add_prefix("item").to_csv(folder / "holed.csv", float_format="%.6g")
+    cells = {}
+    for family in (_multilinear, _arrays):
+        cells |= harness.isolated(_time_each, family, size, folder)[0]
+    return cells | {
+        f"`convexmtl {name}`": cold(["-m", "convexmtl", *line.split()], folder)
+        for name, line in COMMANDS.items()
+    }
 
 
 def operations() -> str:
-    names = ["solve", "path", "certify", "tuned fit", "predict", "save", "load", "report", "complete"]
-    names += ["GP fit", "GP predict", "GP variance"]
     columns = []
-    for size, (shape, n_rows, matrix_shape, _) in SIZES.items():
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            X, y = frame_of(generated(shape, n_rows, SEED))
-            X.assign(y=y).to_csv(folder / "table.csv", index=False, float_format="%.6g")
-            pd.DataFrame(holed(matrix_shape)).add_prefix("item").to_csv(
-                folder / "holed.csv", float_format="%.6g"
-            )
-            column = [cell(*harness.isolated(_time_operation, name, size, folder)) for name in names]
-            columns.append(
-                column + [cold(["-m", "convexmtl", *line.split()], folder) for line in COMMANDS.values()]
-            )
-    lines = zip([*names, *(f"`convexmtl {name}`" for name in COMMANDS)], *columns, strict=True)
-    starts = {
-        "`convexmtl --help` (goal 0.2 s)": ["-m", "convexmtl", "--help"],
-        "`from convexmtl import Problem, fast`": ["-c", "from convexmtl import Problem, fast"],
-        "`from convexmtl import MultilinearRegressor`": ["-c", "from convexmtl import MultilinearRegressor"],
-        "`convexmtl demo`": ["-m", "convexmtl", "demo"],
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            columns.append(_column(size, Path(folder)))
+    return table(["operation", *SIZES], ([name, *(each[name] for each in columns)] for name in columns[0]))
+
+
+def starts() -> str:
+    lines = {
+        "`convexmtl --help` (goal 0.2 s)": "-m convexmtl --help",
+        "`import pandas`": "-c 'import pandas'",
+        "`convexmtl predict` on a small table (goal: twice `import pandas`)": f"-m convexmtl {COMMANDS['predict']}",
+        "`from convexmtl import Problem, fast`": "-c 'from convexmtl import Problem, fast'",
+        "`from convexmtl import MultilinearRegressor`": "-c 'from convexmtl import MultilinearRegressor'",
+        "`convexmtl demo`": "-m convexmtl demo",
     }
-    rows = [[name, cold(arguments, Path.cwd())] for name, arguments in starts.items()]
-    return f"{table(['operation', *SIZES], lines)}\n\n{table(['from a cold process', 'time, peak memory'], rows)}"
+    X, y = frame_of(generated(*SIZES["small"][:2], SEED))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        X.to_csv(folder / "table.csv", index=False, float_format="%.6g")
+        convexmtl.MultilinearRegressor(TASKS).fit(X, y).save(folder / "model.npz")
+        rows = [[name, cold(shlex.split(line), folder, repeats=5)] for name, line in lines.items()]
+    return table(["from a cold process", "time, peak memory"], rows)
 
 
 def _lopsided() -> Rows:
@@ -196,10 +235,11 @@ def shapes() -> str:
 
 
 def main() -> None:
-    parts = {"operations": operations, "shapes": shapes}
+    parts = {"operations": operations, "starts": starts, "shapes": shapes}
     parser = harness.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     os.environ["PYTHONPATH"] = str(Path(convexmtl.__file__).parents[1])
     for name in options.parts:
         publish(name, parts[name](), write=options.write)

@@ -14,19 +14,28 @@ import numpy as np
 
 from convexmtl import datasets, fast, progress, reference
 from convexmtl.audit import Case
-from convexmtl.cli.inputs.dataset import CLASSIFYING, read_dataset
+from convexmtl.cli.inputs.dataset import read_dataset
 from convexmtl.cli.inputs.estimators import multilinear
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import describe
 from convexmtl.core.losses import LOSSES
 from convexmtl.core.problem import Problem
-from convexmtl.fitted import tensor_fits
-from convexmtl.multilinear.settings import Settings
 
 TOL = 1e-6
-KINKED_TOL = 1e-4  # for the hinge and absolute losses on a user's table
+KINKED_TOL = 1e-4  # for the hinge, absolute and quantile losses on a user's table
 TENSOR_NORMS = ("overlapped", "latent", "scaled_latent")
-_TABLE_FLAGS = ("target", "tasks", "features", "drop", "categorical", "side", "norm", "alpha", "loss")
+_TABLE_FLAGS = (
+    "target",
+    "tasks",
+    "features",
+    "drop",
+    "categorical",
+    "side",
+    "exposure",
+    "norm",
+    "alpha",
+    "loss",
+)
 _ALPHA_SHARE = 0.2  # of alpha_max: small enough that W is far from zero
 _MAX_CORNER_ENTRIES = 150
 _MAX_CORNER_ROWS = 400
@@ -40,7 +49,7 @@ def run(args: Namespace) -> int:
     else:
         note, solved, certified = "Generated problems of shape 6 × 5 × 4.", list(_generated(args.seed)), []
     cases = [*((case, True) for case in solved), *((case, False) for case in certified)]
-    tol = KINKED_TOL if args.loss in ("absolute", "hinge") else TOL
+    tol = KINKED_TOL if str(args.loss).startswith(("absolute", "hinge", "quantile")) else TOL
     results = [
         compare(case, tol, solve=solve) for case, solve in progress.track(cases, "checking", len(cases))
     ]
@@ -101,13 +110,15 @@ def corner(problem: Problem) -> Problem:
         rows = rows[np.isin(levels, np.argsort(-np.bincount(levels), kind="stable")[:size])]
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MAX_CORNER_ROWS])
     tasks = np.column_stack([np.unique(levels, return_inverse=True)[1] for levels in problem.tasks[rows].T])
+    n_features, n_kept = (0, 0) if problem.x is None else (problem.shape[0], sizes[0])
+    kept = [*range(n_kept), *range(n_features, n_features + problem.n_bases)]  # of the columns [x bases]
     effects = [
-        replace(effect, columns=effect.columns and [k for k in effect.columns if k < sizes[0]])
+        replace(effect, columns=effect.columns and [kept.index(k) for k in effect.columns if k in kept])
         for effect in problem.effects
-        if effect.columns is None or min(effect.columns) < sizes[0]
+        if effect.columns is None or set(effect.columns) & set(kept)
     ]
     return Problem(
-        None if problem.x is None else problem.x[rows, : sizes[0]],
+        None if problem.x is None else problem.x[rows, :n_kept],
         problem.y[rows],
         tasks,
         tasks.max(axis=0) + 1,
@@ -115,6 +126,8 @@ def corner(problem: Problem) -> Problem:
         sample_weight=problem.row_weights[rows],
         intercept=problem.intercept,
         effects=effects,
+        offset=problem.offset[rows],
+        bases=None if problem.bases is None else problem.bases[rows],
     )
 
 
@@ -134,22 +147,20 @@ def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:
     if not (args.target and args.tasks):
         raise ValueError(f"checking {args.table} needs --target and --tasks")
     data = read_dataset(args)
-    model = multilinear(args, data.tasks)
-    wanted = Settings.of(model, binary=args.loss in CLASSIFYING)
-    # An alpha that keeps W at zero makes the estimator's problem without tuning it.
-    model.set_params(norm="scaled_latent", alpha=1e6).fit(data.joined(), data.y)
-    fit = next(iter(tensor_fits(model).values()))
-    norms = {  # the solvers know a mode by its number, and weight the other norms by each problem's shape
-        each.given: each.norm if str(each.given).startswith("mode:") else each.given
-        for each in wanted.candidates(list(fit.modes_.index), fit.problem_.shape)
-    }
-    whole, small = fit.problem_, corner(fit.problem_)
+    model = multilinear(args, data)
+    whole = model.pose(data.X, data.y)[0]
+    small, asked = corner(whole), [model.norm] if isinstance(model.norm, str) else model.norm
+    modes = ["features"] * whole.first_task_mode + data.tasks + ["target"] * (len(args.target) > 1)
+    numbered = {f"mode:{name}": f"mode:{k}" for k, name in enumerate(modes)}  # as the solvers know them
+    if strange := [name for name in asked if name.startswith("mode:") and name not in numbered]:
+        raise ValueError(f"--norm {strange[0]}: the modes are {', '.join(numbered)}")
+    norms = {name: numbered.get(name, name) for name in asked if name != "auto"}
 
     def cases(problem: Problem, part: str, chosen: dict[Any, Any]) -> list[Case]:
         return [Case(f"{name}, {part}", problem, norm, args.alpha) for name, norm in chosen.items()]
 
-    every = norms if args.norm else {name: name for name in TENSOR_NORMS}
-    certified = norms if args.norm else {"scaled_latent": "scaled_latent"}
+    every = norms or {name: name for name in TENSOR_NORMS}
+    certified = norms or {"scaled_latent": "scaled_latent"}
     note = f"{args.table}: {len(whole.y):,} rows, and a tensor of {describe(whole.shape)}."
     if (small.shape, len(small.y)) == (whole.shape, len(whole.y)):
         return note, cases(whole, "whole table", every), []

@@ -1,12 +1,15 @@
 """convexmtl demo: impute tasks that have no rows, and match the fast answer to the exact one."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 
 import numpy as np
 
 from convexmtl import datasets, progress, reference
 from convexmtl.cli.outputs import check_table_output
 from convexmtl.cli.terminal import aligned, show
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.datasets import Sample
 from convexmtl.files.tables.formats import TableFormat
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.writing import write_table
@@ -15,30 +18,15 @@ from convexmtl.multilinear.regressor import MultilinearRegressor
 _SHAPE, _RANKS = (5, 8, 6), (2, 2, 2)
 _TASKS = ["task1", "task2"]
 _NOISE = 0.05
+_SHOWN = 2  # tasks whose slopes are printed
+_MODELS = {"pooled": "one pooled model", "multilinear": "the imputed slopes", "true": "the true slopes"}
 
 
 def run(args: Namespace) -> int:
     check_table_output(args.out, [])
-    rng = np.random.default_rng(args.seed)
-    seen = datasets.make_regression(
-        _SHAPE, _RANKS, rows_per_task=12, noise=_NOISE, missing_tasks=0.25, seed=rng
-    )
-    absent = np.ones(_SHAPE[1:], bool)
-    absent[*seen.tasks.T] = False
-    unseen = datasets.draw_rows(seen.weights, np.argwhere(absent).repeat(100, axis=0), noise=_NOISE, seed=rng)
-
-    table, new = seen.frame(), unseen.frame().drop(columns="y")
-    X = table.drop(columns="y")
-    model = MultilinearRegressor(tasks=_TASKS, random_state=args.seed).fit(X, table["y"])
-    pooled = MultilinearRegressor(tasks=None).fit(X.drop(columns=_TASKS), table["y"])
-    predictions = {
-        "pooled": pooled.predict(new.drop(columns=_TASKS)),
-        "multilinear": model.predict(new),
-        "true": np.einsum("nd,dn->n", unseen.x, seen.weights[:, *unseen.tasks.T]),
-    }
-    explained = {
-        name: float(1 - np.mean((z - unseen.y) ** 2) / unseen.y.var()) for name, z in predictions.items()
-    }
+    seen, unseen = draw(args.seed)
+    table, model = seen.frame(), fit(seen, args.seed)
+    explained, coverage = score(model, seen, unseen)
 
     progress.report("solving with CVXPY")
     ours = model.solution_
@@ -46,11 +34,14 @@ def run(args: Namespace) -> int:
     if args.out:
         write_table(table_of_frame(table.round(6), args.out, TableFormat()), args.out)
 
-    summary = {
+    absent = np.zeros(_SHAPE[1:], bool)
+    absent[*unseen.tasks.T] = True
+    facts = {
         "rows": len(table),
         "tasks": absent.size,
         "missing_tasks": int(absent.sum()),
         "explained_variance": explained,
+        "coverage": coverage,
         "norm": model.norm_,
         "ranks": ours.ranks,
         "fast": {"objective": ours.objective, "gap": ours.gap},
@@ -63,16 +54,14 @@ def run(args: Namespace) -> int:
         "",
         *("  " + " ".join("?" if cell else "." for cell in row) for row in absent.T),
         "",
-        "Explained variance on new rows of those missing tasks:",
-        *aligned(
-            [
-                ["  one pooled model", f"{100 * explained['pooled']:5.1f} %"],
-                [f"  imputed by the {model.norm_} norm", f"{100 * explained['multilinear']:5.1f} %"],
-                ["  the true weights", f"{100 * explained['true']:5.1f} %"],
-            ]
-        ),
+        "The slopes of the first of them:",
+        *aligned(_slopes(model, seen.weights, np.argwhere(absent)[:_SHOWN])),
         "",
-        "The same problem, solved twice:",
+        "Explained variance on new rows of all those tasks:",
+        *aligned([f"  {words}", f"{100 * explained[name]:5.1f} %"] for name, words in _MODELS.items()),
+        f"The 90 % intervals hold {100 * coverage:.0f} % of those rows.",
+        "",
+        "The convex step, solved twice. Each gap bounds the distance from the least objective:",
         *aligned(
             [f"  {name}", f"objective {solution.objective:.8g}", f"certified gap {solution.gap:.1e}"]
             for name, solution in (("fast", ours), ("exact (CVXPY)", exact))
@@ -80,5 +69,49 @@ def run(args: Namespace) -> int:
         "",
         f"Next: convexmtl fit {args.out or 'TABLE.csv'} {columns} --holdout 0.2 --out model.npz",
     ]
-    show(summary, lines, as_json=args.json)
+    show(facts, lines, as_json=args.json)
     return 0
+
+
+def draw(seed: int) -> tuple[Sample, Sample]:
+    """The table, and new rows of the tasks that it lacks."""
+    rng = np.random.default_rng(seed)
+    seen = datasets.make_regression(
+        _SHAPE, _RANKS, rows_per_task=12, noise=_NOISE, missing_tasks=0.25, seed=rng
+    )
+    absent = np.ones(_SHAPE[1:], bool)
+    absent[*seen.tasks.T] = False
+    return seen, datasets.draw_rows(
+        seen.weights, np.argwhere(absent).repeat(100, axis=0), noise=_NOISE, seed=rng
+    )
+
+
+def fit(seen: Sample, seed: int) -> MultilinearRegressor:
+    return MultilinearRegressor(tasks=_TASKS, random_state=seed).fit(seen.frame().drop(columns="y"), seen.y)
+
+
+def score(model: MultilinearRegressor, seen: Sample, unseen: Sample) -> tuple[dict[str, float], float]:
+    """The variance that each of `_MODELS` explains in the missing tasks, and the coverage of the intervals."""
+    new = unseen.frame().drop(columns="y")
+    predictions = {
+        "pooled": MultilinearRegressor().fit(seen.x, seen.y).predict(unseen.x),
+        "multilinear": model.predict(new),
+        "true": np.einsum("nd,dn->n", unseen.x, seen.weights[:, *unseen.tasks.T]),
+    }
+    explained = {
+        name: float(1 - np.mean((z - unseen.y) ** 2) / unseen.y.var()) for name, z in predictions.items()
+    }
+    low, high = model.predict_interval(new, 0.9)
+    return explained, float(np.mean((low <= unseen.y) & (unseen.y <= high)))
+
+
+def _slopes(model: MultilinearRegressor, weights: Floats, tasks: Ints) -> Iterator[list[str]]:
+    imputed = model.coef_
+    for first, second in tasks.tolist():
+        if (first, second) in imputed.index:  # a label may have lost all its tasks
+            yield [
+                f"  task ({first}, {second})",
+                "imputed",
+                *(f"{w:z6.2f}" for w in imputed.loc[first, second]),
+            ]
+            yield ["", "true", *(f"{w:z6.2f}" for w in weights[:, first, second])]

@@ -11,8 +11,6 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import joblib
-import numpy as np
-import pandas as pd
 
 from convexmtl.cli.inputs.dataset import Dataset, read_dataset
 from convexmtl.cli.inputs.reading_options import table_format
@@ -23,10 +21,8 @@ from convexmtl.files.tables.formats import TableFormat
 from convexmtl.files.tables.parquet import Part, as_pandas, find_parts, write_extended
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.table import Table
-from convexmtl.report.holdout import Holdout, score_split
 
 _CONNECT_SECONDS = 10
-_MAX_SCORED_ROWS = 200_000  # the held-out rows are scored in memory
 
 
 @contextmanager
@@ -46,41 +42,31 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 class Folder:
-    """The rows of a folder, lazily. Its first partition decides which columns are used, and as what."""
+    """The rows of a folder, lazily. Its first partition, `sample`, decides which columns are used, and as what."""
 
     def __init__(self, args: Namespace) -> None:
-        parts, read = find_parts(args.table), partial(_as_table, args.table, table_format(args))
-        first = read(parts[0].read())
-        sample = read_dataset(args, table=first)
-        X = sample.joined()
-        self._target = str(sample.targets.columns[0])
-        kinds = {name: "number" if cells.dtype.kind == "f" else "category" for name, cells in X.items()}
-        recipe = Recipe(kinds | {self._target: "number"}, sample.sides)
-        meta = dd.utils.clear_known_categories(
-            recipe.apply(replace(first, cells=first.cells.head(1))).head(0)
-        )
-        rows = dd.from_map(lambda part: recipe.apply(read(part.read())), parts, meta=meta)
-        self._rows = rows.dropna(subset=[self._target, *sample.tasks])
-        self.n_rows, self.sample = sum(part.fragment.count_rows() for part in parts), sample
-        self.X, self.y = self._rows.drop(columns=self._target), self._rows[self._target]
+        self._parts, self._read = find_parts(args.table), partial(_as_table, args.table, table_format(args))
+        self._first = self._read(self._parts[0].read())
+        self.sample = read_dataset(args, table=self._first)
 
-    def dataset(self, n_fitted: int) -> Dataset:
-        """The first partition, with the whole folder's counts of rows."""
-        left_out = self.n_rows - n_fitted
+    def dataset(self) -> Dataset:
+        """With X, the target and the weights as Dask collections."""
+        sample, read = self.sample, self._read
+        target, weights = sample.y.name, [] if sample.weights is None else [sample.weights.name]
+        kinds = {name: "number" if cells.dtype.kind == "f" else "label" for name, cells in sample.X.items()}
+        recipe = Recipe(kinds | dict.fromkeys([target, *weights], "number"), dict(sample.dates))
+        one_row = recipe.apply(replace(self._first, cells=self._first.cells.head(1)))
+        meta = dd.utils.clear_known_categories(one_row.head(0))
+        rows = dd.from_map(lambda part: recipe.apply(read(part.read())), self._parts, meta=meta)
+        rows = rows.dropna(subset=[target, *sample.tasks])
+        X, weighted = rows[list(kinds)], rows[weights[0]] if weights else None
+        return replace(sample, X=X, targets=rows[[target]], weights=weighted)
+
+    def counted(self, n_fitted: int) -> Dataset:
+        """The sample, with the whole folder's counts of rows."""
+        left_out = sum(part.fragment.count_rows() for part in self._parts) - n_fitted
         reasons = {"no target or label": left_out} if left_out else {}
         return replace(self.sample, n_rows=n_fitted, rows_left_out=reasons)
-
-    def hold_out(self, model: Any, share: float, seed: int) -> Holdout:
-        share = min(share, _MAX_SCORED_ROWS / self.n_rows)
-
-        def pick(part: pd.DataFrame, held: bool, partition_info: Any = None) -> pd.DataFrame:
-            draws = np.random.default_rng([seed, partition_info["number"]]).random(len(part))
-            return part.iloc[np.flatnonzero((draws < share) == held)]
-
-        kept, held = (self._rows.map_partitions(pick, side, meta=self._rows._meta) for side in (False, True))
-        held = held.compute()
-        X, X_held = (rows.drop(columns=self._target) for rows in (kept, held))
-        return score_split(model, (X, kept[self._target]), (X_held, held[self._target]))
 
 
 def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:

@@ -1,58 +1,61 @@
 """From the tables and flags of `fit` to X and y, with an account of every column and row left out."""
 
-import shlex
 import warnings
 from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pandas as pd
 
 from convexmtl.cli.inputs.feature_choice import FeatureChoice, checked_labels
 from convexmtl.cli.inputs.reading_options import read_main_table, side_files
+from convexmtl.cli.inputs.recipe import STACKED
+from convexmtl.cli.inputs.targets import read_targets
 from convexmtl.columns import label_key
-from convexmtl.columns.sides import SideTable, join
-from convexmtl.core.losses import LOSSES
+from convexmtl.columns.sides import SideTable
+from convexmtl.core.losses import Loss
 from convexmtl.files.tables.cells import Column
 from convexmtl.files.tables.reading import read_table
 from convexmtl.files.tables.table import Table
 
-CLASSIFYING = [name for name, loss in LOSSES.items() if loss.binary]
-TARGET_MODE = "target"
-
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`rows` holds the task labels, the keys of the side tables, and the main table's features."""
+    """X holds the task labels, the keys of the side tables, the exposure and the main table's features."""
 
-    rows: pd.DataFrame
+    X: pd.DataFrame
     targets: pd.DataFrame
+    weights: pd.Series | None
     tasks: list[str]
-    features: list[str]  # of the main table
-    dates: list[str]  # the features that count in seconds
+    exposure: str | None
+    loss: Loss | None
     sides: tuple[SideTable, ...]
+    by: str  # what --holdout-by names, in the table's own spelling
+    hidden: list[str]  # the column of X that only serves `by`, if any
+    dates: dict[str, str]  # the columns that hold dates, with their layouts
     columns_left_out: dict[str, str]  # with the reason
     n_rows: int
     rows_left_out: dict[str, int]  # by reason
 
     @property
     def y(self) -> pd.Series | pd.DataFrame:
-        return self.targets if self.targets.shape[1] > 1 else self.targets.iloc[:, 0]
+        return self.targets if len(self.targets.columns) > 1 else self.targets[self.targets.columns[0]]
 
-    def joined(self) -> pd.DataFrame:
-        """The task labels and every feature, those of the side tables included."""
-        keys_only = [side.column for side in self.sides if side.column not in self.tasks + self.features]
-        return join(self.rows, self.sides).drop(columns=keys_only)
+    @property
+    def classifying(self) -> bool:
+        return self.loss is not None and self.loss.binary
 
     def stacked(self) -> Dataset:
         """One row per target value, with the target's name as one more task label."""
         values = self.targets.melt(ignore_index=False, value_name=" and ".join(self.targets.columns)).dropna()
-        rows = self.rows.loc[values.index].assign(**{TARGET_MODE: values.pop("variable").to_numpy()})
+        X = self.X.loc[values.index].assign(**{STACKED: values.pop("variable").to_numpy()})
         return replace(
             self,
-            rows=rows.reset_index(drop=True),
+            X=X.reset_index(drop=True),
             targets=values.reset_index(drop=True),
-            tasks=[*self.tasks, TARGET_MODE],
+            weights=None if self.weights is None else self.weights.loc[values.index],
+            tasks=[*self.tasks, STACKED],
         )
 
 
@@ -60,65 +63,94 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     """`table` stands in for the main table. With `gp`, only side tables give features."""
     whole = table or read_main_table(args)
     table = table or whole.without_totals()
-    tasks, targets = [table.find(name) for name in args.tasks], [table.find(name) for name in args.target]
-    if repeated := [name for name, count in Counter(tasks + targets).items() if count > 1]:
-        raise ValueError(f"column {repeated[0]!r} is named twice among --tasks and --target")
+    roles = _roles(args, table)
+    tasks, targets, exposure, weights = roles.values()
     files = {table.find(side.column): side for side in side_files(args)}
     if len(files) < len(side_files(args)):
         raise ValueError("--side names one column twice: merge its two tables into one")
     sides = {column: read_table(side.path, side.format) for column, side in files.items()}
-    keys = {column: sides[column].column(side.key) for column, side in files.items()}
 
-    choice = FeatureChoice(args, table, sides, {"a task": tasks, "a target": targets})
-    features = choice.read(table, tasks + targets, optional=list(sides), usable=not gp)
+    choice = FeatureChoice(args, table, sides, roles)
+    features = choice.read(table, [*chain(*roles.values())], optional=list(sides), usable=not gp)
+    for name in tasks:
+        choice.note_dates(name, table.column(name))
     frames: dict[str, SideTable] = {}
     for column, side in sides.items():
-        found = _keyed(choice.read(side, [keys[column].name], column), keys[column])
+        key = side.column(files[column].key, choice.dates.get(column))
+        found = _keyed(choice.read(side, [key.name], column), key, dated=column in choice.dates)
+        if column in features and found.shape[1]:  # the estimators take no key as a feature
+            found[f"{column} label"] = pd.Categorical(found.index)
         if found.shape[1]:
             frames[column] = SideTable(column, found)
-    labels = pd.DataFrame({name: checked_labels(table.column(name)) for name in [*tasks, *frames]})
-    y = pd.DataFrame(
-        {
-            name: _target(table.column(name), args.loss, categorical=name in choice.categorical)
-            for name in targets
-        }
-    )
+    labels = {name: checked_labels(table.column(name), dated=name in tasks) for name in [*tasks, *frames]}
+    X = pd.DataFrame(labels | {name: cells for name, cells in features.items() if name not in labels})
+    loss, y = read_targets(args, [table.column(name) for name in targets], choice.categorical, gp=gp)
 
-    kept, rows_left_out = _complete_rows(labels[tasks], y, table)
+    kept, rows_left_out = _complete_rows(X[tasks], y, table)
     if table is not whole:
         rows_left_out["totals"] = len(whole.cells) - len(table.cells)
     for column, frame in frames.items():
-        frame.check_covers(labels[column][kept], fitting=True, source=files[column].path)
-    rows = pd.concat([labels, features.drop(columns=labels.columns, errors="ignore")], axis=1)
-    names, n_rows = list(features.columns), int(kept.sum())
+        frame.check_covers(X[column][kept], fitting=True, source=files[column].path)
+    for name in exposure:
+        X[name] = _amounts(table.column(name), kept, "exposure")
+    by, hidden = _holdout_kind(args.holdout_by or "rows", table)
+    if hidden := [name for name in hidden if name not in X]:
+        column = table.column(hidden[0])
+        if column.name in targets:
+            raise ValueError(f"--holdout-by {by}: rows cannot be held out by their target")
+        X[column.name] = column.quantities() if column.is_quantity() else column.labels()
     return Dataset(
-        rows[kept],
+        X[kept],
         y[kept],
+        _amounts(table.column(weights[0]), kept, "weight")[kept] if weights else None,
         tasks,
-        names,
-        choice.dates,
+        exposure[0] if exposure else None,
+        loss,
         tuple(frames.values()),
+        by,
+        hidden,
+        choice.dates,
         choice.left_out,
-        n_rows,
+        int(kept.sum()),
         rows_left_out,
     )
 
 
-def _target(column: Column, loss: str | None, *, categorical: bool) -> pd.Series:
-    if loss not in CLASSIFYING:
-        if categorical:
-            raise ValueError("a target of categories needs a classifier: pass --loss logistic")
-        return column.numbers("; if the target is a class, pass --loss logistic")
-    labels = checked_labels(column).map(label_key, na_action="ignore")
-    if categorical or not column.is_numeric():
-        return labels
-    remedy = f"; or pass --categorical {shlex.quote(column.name)} if these are the classes"
-    numbers = column.numbers(remedy)
-    if numbers.nunique() > 2 and numbers.mod(1).any():
+def _roles(args: Namespace, table: Table) -> dict[str, list[str]]:
+    given = {
+        "a task": args.tasks,
+        "a target": args.target,
+        "the exposure": [args.exposure] if args.exposure else [],
+        "the weights": [args.weight_column] if args.weight_column else [],
+    }
+    roles = {role: [table.find(name) for name in names] for role, names in given.items()}
+    if repeated := [name for name, count in Counter(chain(*roles.values())).items() if count > 1]:
         raise ValueError(
-            f"{column.path}: column {labels.name!r} holds fractions: leave out --loss {loss}{remedy}"
+            f"column {repeated[0]!r} is named twice among --tasks, --target, --exposure and --weights"
         )
-    return labels.where(numbers.notna())
+    return roles
+
+
+def _holdout_kind(by: str, table: Table) -> tuple[str, list[str]]:
+    """--holdout-by in the table's own spelling, and the column that it names, if any."""
+    if by in ("rows", "tasks"):
+        return by, []
+    prefix = "last:" if by.startswith("last:") and by not in table.names else ""
+    try:
+        name = table.find(by.removeprefix(prefix))
+    except ValueError as error:
+        raise ValueError(f"--holdout-by takes rows, tasks, COLUMN or last:COLUMN, but {error}") from None
+    return prefix + name, [name]
+
+
+def _amounts(column: Column, kept: pd.Series, role: str) -> pd.Series:
+    values = column.numbers()
+    if (bad := kept & ~(values >= 0)).any():
+        found = "no value" if values.isna()[row := bad.idxmax()] else f"{values[row]:g}"
+        raise ValueError(
+            f"{column.path}, row {row}: column {column.name!r} has {found}, but each {role} must be 0 or more"
+        )
+    return values
 
 
 def _complete_rows(labels: pd.DataFrame, y: pd.DataFrame, table: Table) -> tuple[pd.Series, dict[str, int]]:
@@ -142,9 +174,9 @@ def _complete_rows(labels: pd.DataFrame, y: pd.DataFrame, table: Table) -> tuple
     return kept, {reason: count for reason, count in left_out.items() if count}
 
 
-def _keyed(features: pd.DataFrame, key: Column) -> pd.DataFrame:
+def _keyed(features: pd.DataFrame, key: Column, *, dated: bool) -> pd.DataFrame:
     """`features` indexed by the labels in `key`. Rows without a label describe nothing, and go."""
-    labels = key.labels().dropna().astype(str).map(label_key)
+    labels = (key.date_labels() if dated else key.labels()).dropna().astype(str).map(label_key)
     if (repeats := labels.duplicated()).any():
         label = labels[repeats].iloc[0]
         first, second = labels.index[labels == label][:2]

@@ -31,7 +31,7 @@ class FeatureChoice:
         self._drop = self._find(args.drop, "--drop")
         self.categorical = self._find(args.categorical, "--categorical")
         self.left_out: dict[str, str] = {}
-        self.dates: list[str] = []
+        self.dates: dict[str, str] = {}  # with their layouts
         for role, names in roles.items():
             if clash := [name for name in names if name in self._only | self._drop]:
                 raise ValueError(f"column {clash[0]!r} is {role}, so it cannot be in --features or --drop")
@@ -68,12 +68,16 @@ class FeatureChoice:
                 features[title] = checked_labels(column)
             elif column.is_quantity():
                 features[title] = _quantity(column)
-                self.dates += [title] * column.holds_dates()
+                self.note_dates(title, column)
             elif side_of and not asked and _nearly_unique(column.labels()):
                 self.left_out[title] = "nearly every row differs"
             else:
                 features[title] = checked_labels(column)
         return pd.DataFrame(features, index=table.cells.index)
+
+    def note_dates(self, title: str, column: Column) -> None:
+        if layout := column.date_layout():
+            self.dates[title] = layout
 
     def _find(self, wanted: list[str], flag: str) -> set[str]:
         for name in wanted:
@@ -92,9 +96,9 @@ def _quantity(column: Column) -> pd.Series:
     return values
 
 
-def checked_labels(column: Column) -> pd.Series:
+def checked_labels(column: Column, *, dated: bool = False) -> pd.Series:
     """The labels, with a warning if two differ by little more than letter case."""
-    labels = column.labels()
+    labels = column.date_labels() if dated else column.labels()
     spellings = pd.Series(labels.cat.categories)
     alike = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
     if (twins := alike.duplicated(keep=False)).any():

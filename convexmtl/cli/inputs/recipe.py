@@ -1,6 +1,5 @@
-"""How a new table becomes the X of a fitted model, and the notes that a model file keeps for that."""
+"""How a new table becomes the X of a fitted model."""
 
-from argparse import Namespace
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,48 +7,38 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexmtl.cli.inputs.dataset import Dataset
-from convexmtl.cli.inputs.reading_options import table_format
 from convexmtl.columns.sides import SideTable, join
-from convexmtl.files.models import ModelFile, State
+from convexmtl.files.models import ModelFile
 from convexmtl.files.tables.table import Table
-from convexmtl.fitted import tensor_fits
 
-
-def notes_on(model: Any, data: Dataset, args: Namespace) -> State:
-    """What `predict` needs to know of the fitted table, and the model does not."""
-    gp = not tensor_fits(model)
-    return {
-        "missing": table_format(args).missing,
-        "dates": data.dates,
-        "stacked": list(data.targets) if gp and data.targets.shape[1] > 1 else [],
-        "sides": () if gp else data.sides,
-    }
+STACKED = "target"  # the task column that a GP's several targets become
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`kinds` gives each column of X, in order, as "number", "category" (task labels too) or "ignored"."""
+    """`kinds` gives each column of X, in order, as "number", "ignored", or any other word for labels.
+
+    `dates` has the layout of each column that held dates; it is None if the model was fitted in Python.
+    """
 
     kinds: dict[Hashable, str]
-    sides: tuple[SideTable, ...]
-    dates: list[str] | None = None  # the numbers that were dates, if that is known
+    dates: dict[Any, str | None] | None
+    sides: tuple[SideTable, ...] = ()  # a file of version 1 keeps them beside the model
 
     @classmethod
     def of(cls, saved: ModelFile) -> Self:
-        """The model knows its columns, so one that was saved from Python serves as well."""
-        sides = saved.notes.get("sides", ())
-        if saved.version == 1:
-            sides = tuple(_side_of_version1(column, **side) for column, side in dict(sides).items())
-        if not tensor_fits(saved.model):
-            tasks = saved.model.tasks_[:1] if saved.notes.get("stacked") else saved.model.tasks_
-            return cls(dict.fromkeys(tasks, "category"), sides)
-        columns = getattr(saved.model, "feature_names_in_", range(saved.model.n_features_in_))
-        kinds = saved.model.encoder_.kinds
-        return cls({name: kinds.get(name, "category") for name in columns}, sides, saved.notes.get("dates"))
+        kinds, notes = dict(saved.predictor.column_kinds), saved.notes
+        if notes.get("stacked"):
+            del kinds[STACKED]
+        if saved.version > 1:
+            return cls(kinds, notes.get("dates"))
+        sides = tuple(_side_of_version1(key, **side) for key, side in dict(notes.get("sides", ())).items())
+        return cls(kinds, dict.fromkeys(notes["dates"]) if "dates" in notes else None, sides)
 
     def apply(self, table: Table) -> pd.DataFrame:
         keys = {side.column: table.column(str(side.column)).labels() for side in self.sides}
+        for side in self.sides:
+            side.check_covers(keys[side.column], fitting=False)
         joined = join(pd.DataFrame(keys, index=table.cells.index), self.sides)
         columns = {name: joined[name] if name in joined else self._read(table, name) for name in self.kinds}
         return pd.DataFrame(columns, index=table.cells.index)
@@ -59,12 +48,14 @@ class Recipe:
             return np.nan
         # A model that was fitted on an array knows its columns by position.
         by_position = isinstance(name, int) and len(table.names) == len(self.kinds)
-        column = table.column(table.names[list(self.kinds).index(name)] if by_position else str(name))
-        if self.kinds[name] == "category":
-            return column.labels()
+        title = table.names[list(self.kinds).index(name)] if by_position else str(name)
+        dates = self.dates or {}
+        column = table.column(title, dates.get(name))
+        if self.kinds[name] != "number":
+            return column.date_labels() if name in dates else column.labels()
         values = column.quantities()
-        if self.dates is not None and values.count() and column.holds_dates() != (name in self.dates):
-            found, fitted = ("numbers", "dates") if name in self.dates else ("dates", "numbers")
+        if self.dates is not None and values.count() and column.holds_dates() != (name in dates):
+            found, fitted = ("numbers", "dates") if name in dates else ("dates", "numbers")
             raise ValueError(
                 f"{table.path}: column {name!r} holds {found}, but the model was fitted on {fitted}"
             )

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from convexmtl.columns.frames import DATES, DURATIONS, as_numbers
-from convexmtl.columns.labels import native
+from convexmtl.columns.labels import label_key, native
 from convexmtl.core.arrays import Floats
 from convexmtl.files.tables import numerals
-from convexmtl.files.tables.dates import date_readings
+from convexmtl.files.tables.dates import ISO, date_readings
 from convexmtl.files.tables.formats import TableFormat
 
 Flags = NDArray[np.bool_]
@@ -49,6 +49,7 @@ class Column:
     cells: pd.Series
     path: Path
     format: TableFormat
+    known_layout: str | None = None  # of dates: it decides where the cells cannot tell day from month
 
     @property
     def name(self) -> str:
@@ -56,8 +57,23 @@ class Column:
 
     def labels(self) -> pd.Series:
         """Text without its outer spaces and with accents composed; NaN where a cell is missing."""
-        codes, labels = pd.factorize(self._text.str.normalize("NFC"), sort=True)
-        return self._by_row(pd.Categorical.from_codes(codes[self._codes], labels.astype(str)))
+        return self._categories(self._text.str.normalize("NFC"))
+
+    def date_labels(self) -> pd.Series:
+        """Like `labels`, but dates are spelled as 2024-12-31, which the estimators can put in order."""
+        if self.date_layout() in (None, ISO):
+            return self.labels()
+        dates = pd.Series(pd.to_datetime(*self._readings.values(), unit="s").round("us"))
+        return self._categories(dates.map(label_key, na_action="ignore"))
+
+    def date_layout(self) -> str | None:
+        """How the cells spell dates, if all do so in one way."""
+        if not self.holds_dates():
+            return None
+        if self._times is not None:
+            return ISO
+        (layout, values), *others = self._readings.items()
+        return None if others or np.isnan(values[self._is_filled]).any() else layout
 
     def numbers(self, remedy: str = "") -> pd.Series:
         """Floats, NaN where a cell is missing. Any other cell is an error, which ends with `remedy`."""
@@ -74,7 +90,7 @@ class Column:
             return self._by_row(as_numbers(self._times, f"{self.path}: column {self.name!r}"))
         if not self._readings:
             return self.numbers(remedy)
-        values, *others = self._readings
+        values, *others = self._readings.values()
         if others:
             unclear = self._locate((self._is_filled & (values != others[0]))[self._codes])
             raise ValueError(
@@ -94,7 +110,7 @@ class Column:
     def holds_dates(self) -> bool:
         if self._times is not None:
             return infer_dtype(self._times) not in DURATIONS
-        return bool(self._readings) and not self._matches(_TRUTH).any()
+        return bool(self._readings) and "truth" not in self._readings
 
     def is_numeric(self) -> bool:
         """Whether at least half of the cells, or of the distinct cells, are meant as numbers.
@@ -197,16 +213,21 @@ class Column:
         return self._matches(_ZERO_PADDED)
 
     @cached_property
-    def _readings(self) -> list[Floats]:
+    def _readings(self) -> dict[str, Floats]:
         """The ways to read the cells as truth values or dates."""
         if self._is_typed or self._all_numbers:
-            return []
+            return {}
         if (self._matches(_TRUTH) == self._is_filled).all():
-            return [np.where(self._is_filled, self._matches(_TRUE), np.nan)]
-        return date_readings(self._filled_text)
+            return {"truth": np.where(self._is_filled, self._matches(_TRUE), np.nan)}
+        readings = date_readings(self._filled_text)
+        return {name: each for name, each in readings.items() if name == self.known_layout} or readings
 
     def _matches(self, pattern: str) -> Flags:
         return numerals.matches(self._text, pattern)
+
+    def _categories(self, text: pd.Series) -> pd.Series:
+        codes, labels = pd.factorize(text, sort=True)
+        return self._by_row(pd.Categorical.from_codes(codes[self._codes], labels.astype(str)))
 
     def _by_row(self, values: pd.Categorical | Floats) -> pd.Series:
         return pd.Series(values, index=self.cells.index, name=self.cells.name)

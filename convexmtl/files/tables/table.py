@@ -59,8 +59,8 @@ class Table:
             message += f"; if the file has no header, pass {self.format.flag('names', 'A,B,C')}"
         raise ValueError(message)
 
-    def column(self, name: str) -> Column:
-        return Column(self.cells[self.find(name)], self.path, self.format)
+    def column(self, name: str, date_layout: str | None = None) -> Column:
+        return Column(self.cells[self.find(name)], self.path, self.format, date_layout)
 
     def without_totals(self) -> Self:
         """The table less the last rows that sum up the others, which must not be learned from."""
