@@ -32,6 +32,7 @@ _FIRST_SHARES = {"noise": 0.6, "identity": 0.1, "features": 0.2}  # of the varia
 _MOST_CHANGE = 5.0  # of a weight in one step, which sampling error could otherwise throw far
 _OVERSHOOT = 1.5  # the plain ratio of a term approaches from one side, and slowly
 _TERM_DAMPING, _FEATURE_DAMPING = 1.0, 3.0  # degrees of freedom added to both energies, to steady the weakest
+_FAINT_DAMPING = 5.0  # times a band's own energy
 _FALLING = 0.8  # a step that takes the noise below this share of itself is not the last
 _REFRESH = 4  # steps that share a preconditioner's subspace and the levels' noise
 _MOST_TRIPLES = 5  # task columns up to which every triple gets terms: there are n³ / 6
@@ -81,7 +82,9 @@ def maximise_evidence(data: Observations, start: Mixture, seed: int, stage: str,
             if factors or before.factors:
                 mixture = replace(mixture, factors=factors, noise=max(before.noise * scale, MIN_NOISE))
             subspace = None
-        if step + 1 >= steps and not falling:
+        if falling:
+            subspace = None
+        elif step + 1 >= steps:
             break
     relevances = (each.kernel.weights for each in mixture.features)
     return replace(
@@ -105,7 +108,7 @@ def draw_targets(system: System, seed: int) -> tuple[Reals, Reals]:
 
 def _updated(mixture: Mixture, system: System, x: Floats) -> Mixture:
     shown, drawn = _energies(mixture, system, x)
-    ratios, totals = {}, np.zeros((len(mixture.features), 2, max(len(f.blocks) for f in mixture.features)))
+    ratios, totals = {}, [np.zeros((2, len(each.blocks))) for each in mixture.features]
     for roles in mixture.tables:
         features = [mixture.features[mode] for mode in roles.shared]
         ratios[roles] = (_by_block(shown[roles], features) + _TERM_DAMPING) / (
@@ -114,21 +117,24 @@ def _updated(mixture: Mixture, system: System, x: Floats) -> Mixture:
         # What is left, once the term has its new weight, is how features differ within their block.
         left = np.array([shown[roles], drawn[roles] * _by_feature(ratios[roles], features)])
         for axis, mode in enumerate(roles.shared, 1):
-            sums = left.swapaxes(1, axis).reshape(2, left.shape[axis], -1).sum(axis=2)
-            totals[mode, :, : sums.shape[1]] += sums
-    changes = _limited((totals[:, 0] + _FEATURE_DAMPING) / (totals[:, 1] + _FEATURE_DAMPING))
-    changes[:, 0] = 1  # the constant's terms have weights of their own
+            totals[mode] += left.swapaxes(1, axis).reshape(2, left.shape[axis], -1).sum(axis=2)
 
     weights: Weights = {}
     for name, weight in mixture.weights.items():
         roles, slot = mixture.slot(name)
         weights[name] = weight and weight * float(_limited(ratios[roles][slot] ** _OVERSHOOT))
     noise = mixture.noise * float(_limited(x[0] @ x[0] / np.vecdot(x[1:], x[1:]).mean()))
-    relevant = (
-        each.reweighted(each.kernel.weights * change[: len(each.blocks)])
-        for each, change in zip(mixture.features, changes, strict=True)
-    )
-    return replace(mixture, features=tuple(relevant), weights=weights, noise=max(noise, MIN_NOISE))
+    relevant = tuple(map(_relevant, mixture.features, totals, strict=True))
+    return replace(mixture, features=relevant, weights=weights, noise=max(noise, MIN_NOISE))
+
+
+def _relevant(features: LevelFeatures, energies: Floats) -> LevelFeatures:
+    shown, drawn = energies @ features.neighbours
+    # A faint band is damped in proportion, so that it can still grow if the data show it.
+    damping = np.minimum(_FEATURE_DAMPING, _FAINT_DAMPING * drawn) + np.finfo(float).tiny
+    changes = _limited((shown + damping) / (drawn + damping))
+    changes[0] = 1  # the constant's terms have weights of their own
+    return features.reweighted(features.kernel.weights * changes)
 
 
 def _energies(mixture: Mixture, system: System, x: Floats) -> tuple[Energies, Energies]:

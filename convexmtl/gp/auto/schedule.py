@@ -30,6 +30,7 @@ _SMALL = 500  # cells, below which three folds give too few errors to calibrate 
 _HELD_OUT = (2_000, 20_000)  # cells: as few as can tune the gains, and as many as still help
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
 _WORTHWHILE = 1e-3  # of the held-out loss: a smaller gain does not repay a round
+_BY_CHANCE = 2.0  # squared errors that tuning the gains saves on any held-out set
 _LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
 _REFITTING_STEPS = 4  # of the evidence on all rows, from the weights of most of them
 _REPLAYED = 2  # rounds on all rows, after which the measured features have taken in those held out
@@ -61,7 +62,8 @@ class Trial:
         return replace(self, fits=fits)
 
     def improves_on(self, other: Trial) -> bool:
-        return other.loss - self.loss > max(_WORTHWHILE * self.loss, MIN_NOISE)
+        least = max(_WORTHWHILE, _BY_CHANCE / len(self.errors))
+        return other.loss - self.loss > max(least * self.loss, MIN_NOISE)
 
     def standardised_errors(self) -> Floats:
         return np.concatenate(

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.stats import rankdata
 
 from convexmtl.core.arrays import Floats
-from convexmtl.gp.blocks.relevance import Blocks, standardised
+from convexmtl.gp.blocks.relevance import SIDE, Blocks, standardised
 from convexmtl.gp.blocks.spectra import kernel_features, principal_components
 
-SIDE_BLOCKS = ("side", "smooth side")
+SIDE_BLOCKS = (SIDE, "smooth side")
 SIDE_RANK = 40  # every feature costs a pass over the rows; a wider category becomes a mode of its own
 _BENDS = (1, 2, 3)  # half-waves along a number's rank: a slope, a hump and an S
 _FEW_COLUMNS = 3  # a time or a place: only in so few dimensions do labels lie close enough to show detail
@@ -24,12 +24,13 @@ def side_blocks(side: Floats | None) -> Blocks:
     bends = [np.cos(k * np.pi * rankdata(column) / len(column)) / k for column in numbers for k in _BENDS]
     columns = np.column_stack([side, *bends])
     evenly = np.append(np.full(len(side) - 1, 1 / (len(side) - 1)), 0)
-    return {
-        "side": principal_components(columns - columns.mean(axis=0), SIDE_RANK),
-        "smooth side": kernel_features(
-            side, evenly, _FINE_RANK if side.shape[1] <= _FEW_COLUMNS else _SMOOTH_RANK
-        ),
-    }
+    few = side.shape[1] <= _FEW_COLUMNS
+    smooth = kernel_features(side, evenly, _FINE_RANK if few else _SMOOTH_RANK)
+    if (
+        few
+    ):  # the square of the kernel is a smoother one, whose fine detail does not start out as large as noise
+        smooth *= np.sqrt(evenly @ smooth**2)
+    return {SIDE: principal_components(columns - columns.mean(axis=0), SIDE_RANK), "smooth side": smooth}
 
 
 def imputed(block: Floats, side: Blocks, shares: Floats) -> Floats:

@@ -12,7 +12,8 @@ from convexmtl.core.kernels import LowRank
 
 type Blocks = dict[str, Floats]  # by name, each of shape (levels, features)
 
-CONSTANT = "constant"
+CONSTANT, SIDE = "constant", "side"
+_BAND = 0.2  # in the logarithm of a feature's rank. A relevance for each would let ARD fit the noise
 _ROUNDING = 1e-7  # a block that varies less than this is constant
 
 
@@ -68,6 +69,18 @@ class LevelFeatures:
     def members(self) -> Floats:
         """(features, blocks): whether the feature is in the block."""
         return np.eye(len(self.names))[self.blocks]
+
+    @cached_property
+    def neighbours(self) -> Floats:
+        """(features, features): how far each shares the evidence for its relevance with each other one.
+
+        A block's features run from smooth to rough, so their relevances are a spectrum, and are pooled in bands.
+        Those of a side table's own columns have no order.
+        """
+        ranks = np.log(np.arange(len(self.blocks)) - np.searchsorted(self.blocks, self.blocks) + 1)
+        ordered = (np.array(self.names) != SIDE)[self.blocks]
+        together = (self.blocks[:, None] == self.blocks) & ordered | np.eye(len(ranks), dtype=bool)
+        return np.asarray(together * np.exp(-((np.subtract.outer(ranks, ranks) / _BAND) ** 2) / 2))
 
     def variances(self) -> Floats:
         """(levels, blocks): the diagonal of each block's kernel."""

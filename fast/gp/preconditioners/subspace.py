@@ -77,7 +77,8 @@ class Subspace:
         self.right = np.ones((self.unfolding.cols.size, max(second.max() + 1, self.n_local)))
         for mode, levels in self.unfolding.cols.levels().items():
             self.right *= bases[mode].take(self._columns[mode][: self.right.shape[1]], 1)[levels]
-        self.gram = self._gram(precision(float(eigenvalues.max())))
+        self.gram_dtype = precision(float(eigenvalues.max()))
+        self.gram = self._gram(self.gram_dtype)
         # local_gram[i] = Σ weight v vᵀ over the cells of level i, in its first `n_local` rows.
         by_cell = self.right[self.unfolding.cols.codes, : self.n_local].T.copy()
         self.local_gram = np.zeros((len(self.left), 0, self.right.shape[1]))

@@ -26,7 +26,10 @@ class Woodbury:
         own_gram = space.local_gram[:, :, : space.n_local]
         largest = max(core.diagonal().max() * space.repeats.sum(), (local * own_gram).max(initial=0.0))
         self.dtype = np.dtype(np.float64) if double else precision(largest)
-        shrink = rounding_allowance(largest, self.dtype)
+        # A subspace that was found for more noise may have too few digits in its Gram matrix.
+        shrink = max(
+            rounding_allowance(largest, self.dtype), 8 * largest * float(np.finfo(space.gram_dtype).eps)
+        )
         local /= shrink
         blocks = np.linalg.solve(np.eye(space.n_local) + local @ own_gram, local)
 
