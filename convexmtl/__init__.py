@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convexmtl.columns.labels import UnseenLabelWarning as UnseenLabelWarning
-    from convexmtl.completion import complete as complete
+    from convexmtl.completion.api import complete as complete
+    from convexmtl.completion.api import completion_of as completion_of
+    from convexmtl.completion.imputer import MultitaskImputer as MultitaskImputer
     from convexmtl.core.coefficients import Coefficients as Coefficients
     from convexmtl.core.errors import ConvergenceWarning as ConvergenceWarning
     from convexmtl.core.errors import TooLargeError as TooLargeError
@@ -50,6 +52,7 @@ _HOMES = {
     "MultilinearClassifier": "multilinear.classifier",
     "MultilinearRegressor": "multilinear.regressor",
     "MultitaskGP": "gp.estimator",
+    "MultitaskImputer": "completion.imputer",
     "Overlapped": "core.norms",
     "Posterior": "core.gp",
     "Problem": "core.problem",
@@ -58,7 +61,8 @@ _HOMES = {
     "Term": "multilinear.named",
     "TooLargeError": "core.errors",
     "UnseenLabelWarning": "columns.labels",
-    "complete": "completion",
+    "complete": "completion.api",
+    "completion_of": "completion.api",
     "load": "files.models",
 }
 

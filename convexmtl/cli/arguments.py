@@ -171,9 +171,15 @@ def _show(parser: argparse.ArgumentParser) -> None:
 
 
 def _complete(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, help=_TABLE)
-    parser.add_argument("--labels", **_many(), help="columns to leave alone, besides those of text")
+    parser.add_argument("table", type=Path, help=f"{_TABLE}, or a .npy array with NaN")
+    parser.add_argument(
+        "--labels", **_many(), help="columns that are not to be filled, besides those of text"
+    )
     _table_out(parser)
+    parser.add_argument(
+        "--std-out", type=Path, metavar="FILE", help="write the error bars, in the same layout"
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page")
     _seed(parser)
     _reading(parser)
 

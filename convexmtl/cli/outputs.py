@@ -13,7 +13,7 @@ from convexmtl.files.tables.writing import check_table_suffix, write_table
 
 
 def check_fit_outputs(args: Namespace, inputs: Sequence[Path]) -> None:
-    _check_free([args.out, args.report], inputs)
+    check_free([args.out, args.report], inputs)
     for path, kind, suffix in (
         (args.out, "--out is a model", ".npz"),
         (args.report, "--report is a page", ".html"),
@@ -24,7 +24,7 @@ def check_fit_outputs(args: Namespace, inputs: Sequence[Path]) -> None:
 
 def check_table_output(out: Path | None, inputs: Sequence[Path], *, as_json: bool = False) -> None:
     if out is not None:
-        _check_free([out], inputs)
+        check_free([out], inputs)
         check_table_suffix(out)
     elif as_json:
         raise ValueError("--json needs --out, because the table would share standard output with it")
@@ -38,7 +38,7 @@ def deliver(table: Table, summary: dict[str, Any], line: str, args: Namespace) -
         show(summary | {"out": str(args.out)}, [f"{line} Wrote {args.out}."], as_json=args.json)
 
 
-def _check_free(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
+def check_free(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
     """Each output can be written, and replaces no file that the command needs."""
     taken = [path.resolve() for path in inputs]
     for path in filter(None, outputs):

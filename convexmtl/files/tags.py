@@ -21,6 +21,7 @@ ESTIMATORS = {
         "multilinear.classifier:MultilinearClassifier", "multilinear.version1:migrate"
     ),
     "MultitaskGP": Estimator("gp.estimator:MultitaskGP", "gp.version1:migrate"),
+    "MultitaskImputer": Estimator("completion.imputer:MultitaskImputer"),
 }
 
 RECORDS = {
@@ -58,6 +59,16 @@ RECORDS = {
     "feature encoder": "columns.features:FeatureEncoder",
     "number feature": "columns.features:Number",
     "category feature": "columns.features:Category",
+    # The imputer
+    "imputation": "completion.imputer:Imputation",
+    "roles of columns": "completion.columns:Columns",
+    "bounds": "completion.bounds:Bounds",
+    "scale of values": "completion.scale:Scale",
+    "table model": "completion.tables.model:TableModel",
+    "table rows": "completion.tables.model:Rows",
+    "column correction": "completion.tables.model:Correction",
+    "gaussian": "completion.tables.gaussian:Gaussian",
+    "row kernel": "completion.tables.row_kernel:RowKernel",
     # The multilinear estimators
     "multilinear model": "multilinear.model:Model",
     "multilinear fit": "multilinear.model:Fit",

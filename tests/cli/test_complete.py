@@ -39,7 +39,7 @@ def test_typed_files_and_a_first_column_that_counts_the_rows(run, wide, name):
     frame.to_excel(name) if name == "t.xlsx" else frame.to_parquet(name)
     table = run(f"complete {name}").table
     assert table.pop("year").tolist() == list(range(1990, 2020))
-    np.testing.assert_allclose(table, complete(holed))
+    np.testing.assert_allclose(table, complete(holed.assign(year=range(1990, 2020))).drop(columns="year"))
 
 
 def test_rows_keep_their_places_when_they_have_no_labels(run, wide):
@@ -82,3 +82,40 @@ def test_identifiers_and_totals_take_no_part(run, wide):
 def test_a_column_without_any_number_is_pointed_out(run, wide):
     wide[1].assign(notes=np.nan).to_csv("t.csv")
     assert "no number in column(s) 'notes'" in run("complete t.csv").err
+
+
+def test_a_first_column_tells_the_same_in_any_order(run):
+    dose = np.array([1, 2, 5, 10, 20, 50, 100, 120, 150, 200, 250, 300])
+    frame = pd.DataFrame({"dose": dose, "response": 2.0 * dose, "toxicity": np.cos(dose)})
+    frame.loc[5, "response"] = np.nan
+    for rows in (frame, frame[::-1], frame.sample(frac=1, random_state=0)):
+        rows.to_csv("t.csv", index=False)
+        assert run("complete t.csv").table.set_index("dose").loc[50, "response"] == pytest.approx(100, abs=3)
+
+
+def test_text_informs_and_error_bars_have_the_tables_layout(run):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(4, size=80)
+    truth = 10.0 * kind + rng.normal(size=80)
+    frame = pd.DataFrame({"kind": np.array(list("abcd"))[kind], "size": truth, "other": rng.normal(size=80)})
+    frame.loc[:9, "size"] = np.nan
+    frame.to_csv("t.csv", index=False)
+    assert run("complete t.csv --out filled.csv --std-out std.csv --json").json["held_out"]["error"] < 0.3
+    filled, std = pd.read_csv("filled.csv"), pd.read_csv("std.csv")
+    np.testing.assert_allclose(filled["size"], truth, atol=4)
+    np.testing.assert_allclose(std[["size", "other"]], complete(frame, return_std=True)[1], rtol=1e-6)
+    assert std["kind"].equals(frame["kind"])
+    assert "already" in run("complete t.csv --out a.csv --std-out a.csv").refusal()
+
+
+def test_arrays(run):
+    array = np.add.outer(np.arange(30.0).reshape(5, 6), np.arange(7.0)).astype("float32")
+    holed = np.where(np.random.default_rng(0).random(array.shape) < 0.2, np.nan, array)
+    np.save("a.npy", holed)
+    assert run("complete a.npy --out b.npy --std-out c.npy --json").json["filled"] == np.isnan(holed).sum()
+    filled, std = complete(holed, return_std=True)
+    np.testing.assert_array_equal(np.load("b.npy"), filled, strict=True)
+    np.testing.assert_allclose(np.load("c.npy"), std, rtol=1e-6)
+    assert "--out filled.npy" in run("complete a.npy").refusal()
+    np.save("a.npy", np.array(["x"], object))
+    assert "not a .npy file of numbers" in run("complete a.npy --out d.npy").refusal()

@@ -1,9 +1,12 @@
+import warnings
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from convexmtl import complete, datasets
+from convexmtl import MultilinearRegressor, complete, datasets
 
 
 def with_holes(shape, share=0.3):
@@ -13,10 +16,11 @@ def with_holes(shape, share=0.3):
 
 
 @pytest.mark.parametrize("shape", [(60, 20), (12, 10, 8)])
-def test_low_rank_holes_are_recovered(shape):
+@pytest.mark.parametrize("options", [{}, {"cv": 3}])
+def test_low_rank_holes_are_recovered(shape, options):
     truth, holed = with_holes(shape)
     missing = np.isnan(holed)
-    filled = complete(holed, cv=3)
+    filled = complete(holed, **options)
     assert np.sqrt(np.mean((filled - truth)[missing] ** 2)) < 0.1
     np.testing.assert_array_equal(filled[~missing], holed[~missing])
     assert np.isnan(holed[missing]).all()
@@ -60,3 +64,46 @@ def test_nothing_missing_and_nothing_observed():
 
 def test_masked_integers_are_not_rounded():
     np.testing.assert_allclose(complete(np.ma.masked_equal([1, 0, 2], 0)), [1, 1.5, 2])
+
+
+def test_options_give_the_convex_fit_and_leave_the_warning_filters_alone(monkeypatch):
+    _, holed = with_holes((30, 20))
+    holed[4] = np.nan
+    z, seen = (holed - np.nanmean(holed, 0)) / np.nanstd(holed, 0), ~np.isnan(holed)
+    model = MultilinearRegressor([0, 1], norm="latent", alpha=0.003, ordered=None).fit(
+        np.argwhere(seen), z[seen]
+    )
+    monkeypatch.setattr(warnings, "simplefilter", spy := Mock(wraps=warnings.simplefilter))
+    filled, std = complete(holed, norm="latent", alpha=0.003, return_std=True)
+    assert "UnseenLabelWarning" not in str(spy.call_args_list)  # nor is it raised, for the empty row
+    seen[4] = True
+    np.testing.assert_allclose(
+        ((filled - np.nanmean(holed, 0)) / np.nanstd(holed, 0))[~seen],
+        model.predict(np.argwhere(~seen)),
+        atol=1e-4,
+    )
+    assert std[4].mean() > 2 * std[~seen].mean() > 0
+
+
+def test_a_data_array_comes_back_as_one():
+    xr = pytest.importorskip("xarray")
+    holed = with_holes((6, 5, 4))[1].astype("float32")
+    array = xr.DataArray(holed, {"place": list("abcdef")}, ("place", "day", "hour"), "flow", {"units": "m³"})
+    filled, std = complete(array, return_std=True)
+    xr.testing.assert_identical(filled, array.copy(data=complete(holed)))
+    assert (filled.dtype, std.dims) == ("float32", array.dims)
+    np.testing.assert_array_equal(std > 0, np.isnan(holed))
+
+
+def test_a_series_is_interpolated():
+    wave = pd.Series(np.sin(np.arange(200) / 8), pd.date_range("2024", periods=200), name="tide")
+    holed = wave.mask(np.arange(200) % 7 == 3)
+    pd.testing.assert_series_equal(complete(holed), wave, atol=0.06)
+    np.testing.assert_allclose(complete(pl.Series("tide", holed)), wave, atol=0.06)
+
+
+@pytest.mark.parametrize("factor", [1e-290, 1e290])
+@pytest.mark.parametrize("shape", [(30, 4), (6, 5, 4)])
+def test_extreme_sizes(shape, factor):
+    _, holed = with_holes(shape)
+    np.testing.assert_allclose(complete(holed * factor) / factor, complete(holed), atol=0.02)

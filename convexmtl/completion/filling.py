@@ -1,0 +1,108 @@
+"""The default filling: hide entries in the shape of the holes, try each model that suits the array, and blend them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexmtl.completion.arrays.rounds import MAX_MEASURED
+from convexmtl.completion.arrays.trials import array_trials
+from convexmtl.completion.blending import blend, stack, widening
+from convexmtl.completion.bounds import Bounds
+from convexmtl.completion.holdout import extents, hold_out
+from convexmtl.completion.layout import Layout
+from convexmtl.completion.low_rank import low_rank_trials
+from convexmtl.completion.result import Completion, HeldOut, Mask, Trial, rms
+from convexmtl.completion.scale import Scale
+from convexmtl.completion.tables.model import Rows
+from convexmtl.completion.tables.trials import table_trial, transposed_trial
+from convexmtl.core.arrays import Floats, Ints
+from convexmtl.fast import cores
+
+_MOST_COLUMNS = 100  # for the model of a table, whose cost grows with their square
+_ROWS_PER_COLUMN = 5  # with fewer, a free covariance between the columns is poorly measured
+# Held-out errors in deviations, below which a table, or another array, may be low rank and little else.
+_NEARLY_EXACT, _STRUCTURED = 0.25, 0.9
+_CHEAP = (
+    10_000  # entries: with more, an array that is smooth along an axis is left to the kernels that know it
+)
+
+
+def fill(values: Floats, labels: Ints | None, seed: int, *, draws: bool) -> Completion:
+    """`labels` has the levels of a table's label columns. Without `draws`, error bars are rougher, and cost nothing."""
+    layout = Layout.of(values, labels)
+    with cores():
+        found = _Search(layout, np.random.default_rng(seed), draws).run()
+    filled, std = layout.restore(found.filled), layout.restore(found.std)
+    return Completion(filled, std, np.isnan(values), found.choices, found.residual, found.held_out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    layout: Layout
+    rng: np.random.Generator
+    draws: bool
+
+    def run(self) -> Completion:
+        values, missing = self.layout.values, np.isnan(self.layout.values)
+        held, bounds = hold_out(missing, self.rng), Bounds.of(values, self.layout.bounded)
+        scale = Scale.of(values, self.layout.units).at(held)
+        truth, unit = values[held], scale.deviation
+        trials = self._trials(held, truth, unit)
+        weights = stack(trials, truth, unit)
+        trials, weights = [trials[k] for k in np.flatnonzero(weights)], weights[weights > 0]
+        tried = blend([trial.held_out for trial in trials], weights)
+        predicted = bounds.place(tried.mean, held, values)
+        factor = widening(predicted - truth, tried.std)
+        final = blend([trial.finish() for trial in trials], weights)
+        filled, std = values.copy(), np.zeros(values.shape)
+        filled[missing], std[missing] = bounds.place(final.mean, missing, values), factor * final.std
+        if not held.any():
+            return Completion(filled, std, missing, _choices(trials, weights), final.residual)
+        baseline = scale.restore(0.0, 0.0)[0]
+        held_out = HeldOut(self._kind(), truth, predicted, factor * tried.std, baseline, unit)
+        return Completion(filled, std, missing, _choices(trials, weights), final.residual, held_out)
+
+    def _trials(self, held: Mask, truth: Floats, unit: Floats) -> list[Trial]:
+        """The likeliest first, since a later one must earn its share. With nothing held out, there is only that."""
+        layout, values, rng = self.layout, self.layout.values, self.rng
+        trials, tall = list[Trial](), False
+        if values.ndim == 2:
+            rows, (n_rows, n_columns) = Rows.of(values, layout.labels, ordered=layout.in_order), values.shape
+            if layout.units == 0 and n_rows <= _MOST_COLUMNS:
+                trials.append(transposed_trial(rows, held, rng))
+            if n_columns <= _MOST_COLUMNS or layout.labels.size:
+                trials.append(table_trial(rows, held, rng))
+                tall = n_rows >= _ROWS_PER_COLUMN * n_columns
+        if not trials or (held.any() and (layout.in_order or not tall)):
+            trials += array_trials(values, held, layout.units, layout.names, rng, draws=self.draws)
+        if not held.any():
+            return trials[:1]
+        error = min(rms((trial.held_out.mean - truth) / unit) for trial in trials)
+        if self._may_be_low_rank(error, trials[-1].ordered):
+            for units in dict.fromkeys([layout.units, layout.units if layout.is_narrow else None]):
+                trials += low_rank_trials(values, held, units, rng)
+        return trials
+
+    def _may_be_low_rank(self, error: float, ordered: tuple[int, ...]) -> bool:
+        """Whether a Tucker model is worth its time, given the least held-out `error` so far."""
+        values = self.layout.values
+        long = [axis for axis, size in enumerate(values.shape) if size > MAX_MEASURED]
+        if len(long) > 1 and not set(long) <= set(ordered):  # no other model relates these axes' levels
+            return True
+        if values.ndim == 1 or error > (_NEARLY_EXACT if self.layout.is_narrow else _STRUCTURED):
+            return False
+        return not ordered or np.count_nonzero(~np.isnan(values)) <= _CHEAP
+
+    def _kind(self) -> str:
+        names = sorted(self.layout.names[axis] for axis in extents(np.isnan(self.layout.values)))
+        return f"runs of entries along {' and '.join(names)}" if names else "single entries"
+
+
+def _choices(trials: list[Trial], weights: Floats) -> dict[str, str]:
+    models = [
+        trial.name + f" ({weight:.0%})" * (len(trials) > 1)
+        for trial, weight in zip(trials, weights, strict=True)
+    ]
+    return {"model": ", ".join(models)} | {
+        key: text for trial in trials for key, text in trial.choices.items()
+    }

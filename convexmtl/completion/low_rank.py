@@ -1,0 +1,26 @@
+"""A Tucker model with ranks by variational Bayes, for arrays that are low rank and noise, and for large matrices."""
+
+import numpy as np
+
+from convexmtl.completion.result import Mask, Prediction, Trial
+from convexmtl.completion.scale import Scale
+from convexmtl.core.arrays import Floats
+
+
+def low_rank_trials(values: Floats, held: Mask, axis: int | None, rng: np.random.Generator) -> list[Trial]:
+    """None if no unfolding has a strong direction. `axis` is that of the units."""
+    from convexmtl.multilinear.refinement.filling import (
+        LowRankTrial,
+    )  # it loads Numba, which few fillings need
+
+    scale = Scale.of(values, None) if axis is None else Scale.for_trial(values, held, axis, 1.0, rng)
+    seen, seed = ~np.isnan(values), int(rng.integers(2**31))
+    trial = LowRankTrial.of(np.argwhere(seen), values.shape, scale.forward(values)[seen], held[seen], seed)
+    if trial is None:
+        return []
+
+    def finish() -> Prediction:
+        return Prediction(*scale.at(~seen).restore(*trial.fill(np.argwhere(~seen))))
+
+    held_out = scale.at(held).restore(trial.fit.fitted[held[seen]], trial.fit.noise)
+    return [Trial("low rank", Prediction(*held_out), finish)]

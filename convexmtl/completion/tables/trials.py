@@ -1,0 +1,43 @@
+"""The model of a table, tried on held-out entries."""
+
+import numpy as np
+
+from convexmtl.completion.result import Mask, Prediction, Trial
+from convexmtl.completion.tables.model import Rows, TableModel
+
+
+def rehearse(
+    rows: Rows, held: Mask, columns: list[int], rng: np.random.Generator
+) -> tuple[TableModel | None, Prediction]:
+    """The model without the `held` entries, and its prediction of them."""
+    if not held.any():
+        return None, Prediction(np.zeros(0), np.zeros(0))
+    fewer = Rows(np.where(held, np.nan, rows.values), rows.labels, rows.positions)
+    model, asked = TableModel.fit(fewer, columns, rng), held.any(axis=1)
+    mean, std, _ = model.predict(fewer[asked])
+    among = held[asked][np.isnan(fewer.values[asked])]
+    return model, Prediction(mean[among], std[among])
+
+
+def table_trial(rows: Rows, held: Mask, rng: np.random.Generator) -> Trial:
+    columns = np.flatnonzero((np.isnan(rows.values) | held).any(axis=0)).tolist()
+    model, held_out = rehearse(rows, held, columns, rng)
+    used = model is not None and any(each.by_position for each in model.corrections)
+
+    def finish() -> Prediction:
+        return TableModel.fit(rows, columns, rng, model).predict(rows)
+
+    return Trial(
+        "columns and similar rows", held_out, finish, {"order of the rows": "used" if used else "not used"}
+    )
+
+
+def transposed_trial(rows: Rows, held: Mask, rng: np.random.Generator) -> Trial:
+    """The same with the rows as the variables. Its predictions are in the order of the untransposed entries."""
+    trial = table_trial(Rows.of(rows.values.T, np.zeros((held.shape[1], 0), int)), held.T, rng)
+
+    def back(prediction: Prediction, mask: Mask) -> Prediction:
+        order = np.argsort(np.nonzero(mask.T)[1], kind="stable")
+        return Prediction(prediction.mean[order], prediction.std[order], prediction.residual)
+
+    return Trial(trial.name, back(trial.held_out, held), lambda: back(trial.finish(), np.isnan(rows.values)))
