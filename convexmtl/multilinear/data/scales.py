@@ -7,7 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 
-REACH = 0.5  # of its training range: how far past either end a feature is followed, unless plainly linear
+REACH = 1.25  # a feature is followed past its 95th percentile by this times that's distance from the median
 SKEWED = 1.0  # the skewness from which a logarithm is worth trying
 
 
@@ -55,10 +55,13 @@ class Scales:
         return x if self.low is None else x.clip(self.low, self.high, out=x)
 
     def limited(self, x: Floats, free: Floats) -> Self:
-        """With limits around the training values `x`, but for the columns where `free` is true."""
-        low, high = x.min(axis=0), x.max(axis=0)
-        reach = np.where(free, np.inf, REACH * (high - low))
-        return replace(self, low=low - reach, high=high + reach)
+        """With limits around the training values `x`, but for the columns where `free` is true.
+
+        Evenly spread values are followed for half their range past either end. A thin tail gives no such licence.
+        """
+        least, low, middle, high, most = np.quantile(x, [0, 0.05, 0.5, 0.95, 1], axis=0)
+        low, high = np.minimum(least, low + REACH * (low - middle)), np.maximum(most, high + REACH * (high - middle))
+        return replace(self, low=np.where(free, -np.inf, low), high=np.where(free, np.inf, high))
 
     def tangents(self, n_columns: int) -> tuple[Floats, Floats]:
         """(at, per) such that u ≈ (x − at) / per near u = 0; exact for a column with no logarithm."""

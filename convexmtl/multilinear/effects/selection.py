@@ -177,6 +177,7 @@ def _limited(layout: Layout, effects: Effects, curved: list[int]) -> Layout:
     if not curved:
         return layout
     free = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
+    free &= effects.family.link != "log"  # where a far value would multiply the prediction without bound
     for term in effects.active:
         if not isinstance(term.basis, Linear):
             free[[j for j in term.reads if j < len(free)]] = False
