@@ -59,12 +59,18 @@ def calibrate(
     sample = among[np.argsort(scrambled(among))[:ENOUGH_ROWS]]
     rows = every.take(sample)
     z, variance = _left_out(rows, family, predictor, mixed, None if piloted else sample)
-    z, whole = (z, np.zeros(len(rows), bool)) if folded is None else folded.at(sample)
+    z, whole, doubts = (z, np.zeros(len(rows), bool), None) if folded is None else folded.at(sample)
+    if doubts is not None:
+        variance += doubts - predictor.doubt(rows.design)
     family = with_smearing(family, raw.take(sample), z)
 
     def use(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0) -> Use:
         deviations = np.sqrt(noise_at(family, rows.design, z, noise) / rows.weights + variance + extra)
-        return Use(Calibration.of(residuals(family, rows, z) / deviations), extra)
+        calibration = Calibration.of(residuals(family, rows, z) / deviations)
+        if family.poisson:  # the quantiles are those of the cube root, but the deviation is that of y
+            pearson = rows.y / np.exp(z + rows.design.offset).clip(1e-100) - 1
+            calibration = replace(calibration, scale=Calibration.of(pearson / deviations).scale)
+        return Use(calibration, extra)
 
     usual = use(rows.take(~whole), z[~whole], variance[~whole])
     if validation is not None and folded is None:  # on pseudo-rows, only the mean square is that of real ones
@@ -73,7 +79,7 @@ def calibrate(
         usual = _widened(usual, float(missed))
     imputed, observed = None, None
     if validation is not None and validation.whole.any():
-        gap = validation.squared_error(whole=True) - validation.squared_error(whole=False)
+        gap = validation.surprise()
         imputed, observed = (
             _widened(usual, max(gap, LEAST_EXTRA * noise)),
             flat_index(tasks, layout.task_shape),

@@ -43,8 +43,10 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     rows, shape = pose.rows, layout.task_shape
     n_tasks = len(rows.design.groups(tuple(range(len(shape))))[1])
     imputing = n_tasks < math.prod(shape[k] for k in free_modes(shape, layout.parents))
-    automatic = settings.norms == ("auto",) and settings.form is None and settings.wishes is not None
-    shown = low_rank_modes(pose.mixed, layout, settings.seed) if automatic else None
+    shown = None
+    if settings.norms == ("auto",) and settings.form is None and settings.wishes is not None:  # named terms are the whole model, unless a norm is named too
+        wanted = settings.wishes.terms is None or settings.refine
+        shown = low_rank_modes(pose.mixed, layout, settings.seed) if wanted else []
     problem, few = pose.problem(rows), rows if shown == [] else _reduced(pose, rows, training)
     splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0)
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)

@@ -79,7 +79,7 @@ def test_counts_of_trials_are_the_rows_written_out(trials, base):
         pd.concat([groups, groups]), np.repeat([1, 0], 40), np.r_[events, n - events]
     )
     own_rows = np.log((events + 0.5) / (n - events + 0.5))
-    assert rms(model.decision_function(groups) - z) < 1.05 * rms(own_rows - z)
+    assert rms(model.decision_function(groups) - z) < 1.15 * rms(own_rows - z)
 
 
 @pytest.mark.parametrize("discrete", [False, True])

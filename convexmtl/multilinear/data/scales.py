@@ -42,25 +42,29 @@ class Logarithm:
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    """Takes the `logarithms`, then holds each column between `low` and `high`."""
+    """Takes the `logarithms`, then holds each column between `low` and `high`. Those `dropped` become 0."""
 
     logarithms: tuple[Logarithm, ...] = ()
     low: Floats | None = None
     high: Floats | None = None
+    dropped: tuple[int, ...] = ()
 
     def __call__(self, x: Floats) -> Floats:
         """Overwrites x."""
         for logarithm in self.logarithms:
             x[:, logarithm.column] = logarithm(x[:, logarithm.column])
+        x[:, list(self.dropped)] = 0
         return x if self.low is None else x.clip(self.low, self.high, out=x)
 
-    def limited(self, x: Floats, free: Floats) -> Self:
+    def limited(self, x: Floats, clear: Floats, free: Floats) -> Self:
         """With limits around the training values `x`, but for the columns where `free` is true.
 
-        Evenly spread values are followed for half their range past either end. A thin tail gives no such licence.
+        A `clear` effect of evenly spread values is followed for half their range past either end.
+        A thin tail gives no such licence.
         """
         least, low, middle, high, most = np.quantile(x, [0, 0.05, 0.5, 0.95, 1], axis=0)
         low, high = np.minimum(least, low + REACH * (low - middle)), np.maximum(most, high + REACH * (high - middle))
+        low, high = np.where(clear, low, least), np.where(clear, high, most)
         return replace(self, low=np.where(free, -np.inf, low), high=np.where(free, np.inf, high))
 
     def tangents(self, n_columns: int) -> tuple[Floats, Floats]:

@@ -176,10 +176,11 @@ def _limited(layout: Layout, effects: Effects, curved: list[int]) -> Layout:
     """A slope that the data hardly show must not be multiplied by a far value."""
     if not curved:
         return layout
-    free = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
-    free &= effects.family.link != "log"  # where a far value would multiply the prediction without bound
+    clear = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
+    free = clear & (effects.family.link != "log")  # where a far value would multiply the prediction without bound
     for term in effects.active:
         if not isinstance(term.basis, Linear):
             free[[j for j in term.reads if j < len(free)]] = False
     free[np.setdiff1d(np.arange(len(free)), curved)] = True
-    return replace(layout, scales=layout.scales.limited(effects.rows.design.x, free))
+    spread = _strengths(effects)[: len(free)] * effects.weights.mean() > effects.noise
+    return replace(layout, scales=layout.scales.limited(effects.rows.design.x, clear | spread, free))

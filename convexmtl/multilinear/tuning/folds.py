@@ -30,11 +30,22 @@ class Validation:
     whole: Mask
     residuals: Floats
     weights: Floats
+    doubts: Floats | None = None  # what the measured kernels' uncertainty adds to the variance of z
 
-    def at(self, rows: Ints) -> tuple[Floats, Mask]:
+    def at(self, rows: Ints) -> tuple[Floats, Mask, Floats | None]:
         order = np.argsort(self.rows)
         positions = order[np.searchsorted(self.rows, rows, sorter=order)]
-        return self.z[positions], self.whole[positions]
+        return (
+            self.z[positions],
+            self.whole[positions],
+            None if self.doubts is None else self.doubts[positions],
+        )
+
+    def surprise(self) -> float:
+        """The squared error that whole tasks have beyond single rows, and that their doubts do not foresee."""
+        squares = self.residuals**2 - (0.0 if self.doubts is None else self.doubts)
+        whole, rows = (self.weights * kind for kind in (self.whole, ~self.whole))
+        return float(whole @ squares / whole.sum() - rows @ squares / (rows.sum() or 1.0))
 
     def squared_error(self, *, whole: bool) -> float:
         weights = self.weights * (self.whole == whole)

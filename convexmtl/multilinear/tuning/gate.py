@@ -10,8 +10,10 @@ from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.bases import Linear
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.observed import ObservedTensor
+from convexmtl.multilinear.refinement.remainder import remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
 
+REMAINDER = 0.01  # of the residuals' variance, in slopes per task: on small tables the spectrum misses some
 REPLACEABLE = 0.02  # of the rows. Slopes and pair offsets with less freedom leave a tensor nothing to save
 
 
@@ -40,4 +42,6 @@ def low_rank_modes(mixed: Effects, layout: Layout, seed: int) -> list[int]:
     )  # a matrix has one spectrum
     rng = np.random.default_rng(seed)
     shown = [mode for mode in modes if Spectrum(observed, mode).spike(weights * residuals, rng)]
+    if not shown and remainder(mixed) > REMAINDER:
+        shown = list(modes)
     return [0 if mode < 0 else free[mode] + has_features for mode in shown]
