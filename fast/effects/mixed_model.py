@@ -23,7 +23,9 @@ from convexmtl.fast.effects.working_set import WorkingSet
 from convexmtl.fast.linalg.threads import cores
 
 MAX_STEPS = 200  # of REML; about ten are usual
-_LITTLE_WORK = 3e6  # multiplications in a factorisation, below which a working set saves nothing
+# A working set saves nothing unless all blocks together cost more multiplications than its own overhead, and than
+# its stages do: two factorisations and a score test.
+_LITTLE_WORK, _STAGES = 3e6, 2.5
 
 
 class MixedModel:
@@ -90,9 +92,9 @@ class MixedModel:
             start, refused = start.variances / start.noise, start.refused.copy()
         ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
         ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
-        first = tuple(np.flatnonzero(held != 0).tolist())
-        if self._elimination(first).work > _LITTLE_WORK:
-            first = tuple(np.flatnonzero(ratios).tolist())
+        first, every = (tuple(np.flatnonzero(each).tolist()) for each in (ratios, held != 0))
+        if self._elimination(every).work < _LITTLE_WORK + _STAGES * self._elimination(first).work:
+            first = every
         target_on = lru_cache(1)(partial(self._target, y, weights))
 
         count = (
