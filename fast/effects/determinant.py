@@ -1,11 +1,12 @@
 """log |V| + log |XᵀV⁻¹X|, and the products with P that its derivatives need. `likelihood` defines them.
 
-For one nest they are exact. Several nests are taken as independent given the border, which holds exactly for a
-balanced crossing, and nearly for a random one.
+For one nest they are exact. Several nests are taken as independent given the border, less the overlap that they
+would have if crossed at random (free probability, to leading order).
 """
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Determinant(ABC):
 
     @staticmethod
     def of(equations: Equations, ratios: Floats) -> Determinant:
-        return (_OneNest if equations.direct else _IndependentNests)(Factorisation(equations, ratios))
+        return (_OneNest if equations.direct else _SeveralNests)(Factorisation(equations, ratios))
 
     @cached_property
     def traces(self) -> Floats:
@@ -66,7 +67,7 @@ class _OneNest(Determinant):
         return whole - fitted.T @ fitted
 
 
-class _IndependentNests(Determinant):
+class _SeveralNests(Determinant):
     """Under a flat prior, each nest adds to the covariance of the border: Σ = Σ_f Σ_f − (nests − 1) Σ_0.
 
     The border's true prior then enters as observations of it, through T = (Θ + Σ)⁻¹.
@@ -87,18 +88,32 @@ class _IndependentNests(Determinant):
         self._prior[:, kept], log_det = inverse_root(
             total[kept][:, kept], ratios[kept], total.diagonal()[kept]
         )
-        self.log_det += log_det
+        self.log_det += log_det + self._overlap()
+
+    def _overlap(self) -> float:
+        """Two nests with hat matrices H and K add log |I − HK|, which is about −n log(1 − tr H / n) log(1 − tr K / n).
+
+        n is the dimension of the space in which their directions lie.
+        """
+        equations, factors = self.system.equations, self.system.factors[:-1]
+        freedom = [each.inverse.rows[-1] - each.inverse.values @ each.inverse.values for each in factors]
+        total, self._slopes = 0.0, np.zeros(len(factors))  # of the total, in each nest's degrees of freedom
+        for f, g in permutations(range(len(factors)), 2):
+            n = equations.rooms[f, g] + 1.0
+            own, other = np.log1p(-freedom[f] / n), np.log1p(-freedom[g] / n)
+            total -= n * own * other / 2
+            self._slopes[f] += other * n / (n - freedom[f])
+        return total
 
     def _traces(self) -> list[Floats]:
         traces = [np.square(self._prior).sum(axis=0)]
-        for factor, root in zip(self.system.factors[:-1], self._roots[:-1], strict=True):
+        for factor, root, slope in zip(self.system.factors, self._roots, self._slopes, strict=False):
             known = root @ self._prior.T
             shares, axes = np.linalg.eigh(
                 known @ known.T
             )  # of the border's variance, which its prior removes
-            traces.append(
-                factor.white.squares(factor.coupling @ (root.T @ axes * np.sqrt((1 - shares).clip(0))))
-            )
+            alone = factor.white.squares(factor.coupling @ (root.T @ axes * np.sqrt((1 - shares).clip(0))))
+            traces.append(alone + slope * factor.inverse.transposed().compose(factor.white).squares())
         return traces
 
     def information(self, spread: Floats, images: list[Floats]) -> Floats:

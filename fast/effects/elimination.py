@@ -8,6 +8,7 @@ They are chosen greedily, by their counts of multiplications.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def cheapest(structure: Structure, chosen: Sequence[int], solves: int = 1) -> El
     work = _work([], border)
     affordable = _DIRECT_WORK * np.clip(border / structure.n_rows, _LEAST_SHARE, 1) + passes
     while work > (affordable if nests else 0) and widths:
-        options = [[*nests, each] for each in _candidates(structure, widths, first=not nests)]
+        options = [[*nests, each] for each in _candidates(structure, widths, affordable, first=not nests)]
         costs = [_work(each, border - each[-1].size) + passes * bool(nests) for each in options]
         if not costs or min(costs) >= work:
             break
@@ -61,15 +62,23 @@ def cheapest(structure: Structure, chosen: Sequence[int], solves: int = 1) -> El
     return Elimination(list(widths), nests, work)
 
 
-def _candidates(structure: Structure, widths: dict[Grouping, int], *, first: bool) -> list[Nest]:
-    """Each grouping alone, and with all that nest in it. Under the whole table, that is the space of the rows."""
-    found = []
+def _candidates(
+    structure: Structure, widths: dict[Grouping, int], affordable: float, *, first: bool
+) -> list[Nest]:
+    """Each grouping alone, and with as many of those that nest in it as it can afford, from the coarsest on.
+
+    Under the whole table, that is the space of the rows.
+    """
+    found, by_size = [], sorted(widths, key=lambda each: len(each.seen))
     for head in dict.fromkeys([*widths, structure.whole]):
-        if first or head is not structure.whole:
-            nested = [each for each in widths if structure.parents(each, head) is not None]
-            for members in [[head]] * (head in widths) + [nested] * (nested != [head]):
-                columns = sum(widths[each] * structure.children(each, head) for each in members)
-                found.append(Nest(head, members, np.asarray(columns)))
+        if head is structure.whole and not first:
+            continue
+        nested = [each for each in by_size if structure.parents(each, head) is not None]
+        columns = np.cumsum([widths[each] * structure.children(each, head) for each in nested], axis=0)
+        if head in widths:
+            found.append(Nest(head, [head], np.full(len(head.seen), widths[head])))
+        larger = (Nest(head, nested[:k], columns[k - 1]) for k in range(len(nested), head in widths, -1))
+        found += islice((each for each in larger if each.own_work <= affordable), 1)
     return found
 
 

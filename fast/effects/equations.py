@@ -14,6 +14,7 @@ the rest are found by conjugate gradients, each preconditioned by its own system
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -70,6 +71,19 @@ class Equations:
     def energy(self) -> Floats:
         """The diagonal of ZᵀZ."""
         return np.concatenate([self.gram.diagonal(), *(part.factor.squares() for part in self.parts)])
+
+    @cached_property
+    def rooms(self) -> Floats:
+        """For each two nests, about the dimension of the space that they share out: cells times columns, or rows."""
+        finest = [nest.places[-1].grouping for nest in self.arrangement.nests]
+        ranks = [part.factor.rows[-1] for part in self.parts]
+        n_rows = np.count_nonzero(sum(terms[0].values.any(axis=1) for terms in self.matrix.nests))
+        rooms = np.zeros((len(finest),) * 2)
+        for f, g in combinations(range(len(finest)), 2):
+            widths = ranks[f] / len(finest[f].seen) * ranks[g] / len(finest[g].seen)
+            room = min(self.arrangement.structure.cells(finest[f], finest[g]) * widths, n_rows)
+            rooms[f, g] = rooms[g, f] = max(room, ranks[f], ranks[g])
+        return rooms
 
     def project(self, v: Floats) -> tuple[Floats, Floats]:
         """On the first nest."""

@@ -59,6 +59,7 @@ class Structure:
                 distinct.append(Grouping.of(own, repeats))
             self.groupings.append(distinct[k])
         self._parents: dict[tuple[Grouping, Grouping], Ints | None] = {}
+        self._cells: dict[tuple[Grouping, Grouping], int] = {}
 
     def parents(self, inner: Grouping, outer: Grouping) -> Ints | None:
         """The level of `outer` that holds each level of `inner`, if they nest."""
@@ -69,6 +70,13 @@ class Structure:
             )
             self._parents[inner, outer] = parents if nested else None
         return self._parents[inner, outer]
+
+    def cells(self, first: Grouping, second: Grouping) -> int:
+        """How many pairs of their levels have rows."""
+        if (first, second) not in self._cells:
+            pairs = np.sort(first.levels * len(second.seen) + second.levels)
+            self._cells[first, second] = 1 + np.count_nonzero(pairs[1:] != pairs[:-1])
+        return self._cells[first, second]
 
     def children(self, inner: Grouping, outer: Grouping) -> Ints:
         """How many levels of `inner` each level of `outer` holds."""

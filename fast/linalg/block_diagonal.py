@@ -6,8 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.linalg.jit import compiled
+from convexmtl.fast.linalg.gram_schmidt import add_rows, dot, overlaps
+from convexmtl.fast.linalg.jit import compiled, in_place
 
+_KEPT, _PASSES = 1e-3, 3  # Gram-Schmidt is repeated if a pass leaves less than this share of a squared length
 _BLAS_WORK = 300  # operations from which a product is worth a call to BLAS
 
 
@@ -27,8 +29,9 @@ class Blocks:
         return (_times if v.ndim == 1 else _times_matrix)(self.values, self.rows, self.columns, v)
 
     def transposed_times(self, v: Floats) -> Floats:
-        kernel = _transposed_times if v.ndim == 1 else _transposed_times_matrix
-        return kernel(self.values, self.rows, self.columns, v)
+        if v.ndim > 1:
+            return self.transposed().times(v)
+        return _transposed_times(self.values, self.rows, self.columns, v)
 
     def compose(self, right: Blocks) -> Blocks:
         """The product with another block-diagonal matrix."""
@@ -37,6 +40,9 @@ class Blocks:
             self.rows,
             right.columns,
         )
+
+    def transposed(self) -> Blocks:
+        return Blocks(_transposed(self.values, self.rows, self.columns), self.columns, self.rows)
 
     def grouped_times(self, v: Floats, groups: Ints, n_groups: int) -> Floats:
         """Column g is the product with those entries of v that are in group g."""
@@ -49,19 +55,18 @@ class Blocks:
         )
 
     def sparse(self) -> csr_array:
-        widths = self._row_widths()
+        widths = np.diff(self.columns).repeat(np.diff(self.rows))
         at = starts(widths)
         indices = np.arange(at[-1]) + (self.columns[:-1].repeat(np.diff(self.rows)) - at[:-1]).repeat(widths)
         return csr_array((self.values.copy(), indices, at), (self.rows[-1], self.columns[-1]))
 
     def cholesky(self, variances: Floats) -> tuple[Blocks, Blocks, float]:
         """L⁻¹, L⁻¹A and log det LLᵀ, where LLᵀ = I + A diag(variances) Aᵀ."""
-        values, log_det = _cholesky(self.values, self.rows, self.columns, variances)
-        inverse = Blocks(values, self.rows, self.rows)
-        return inverse, inverse.compose(self), log_det
-
-    def _row_widths(self) -> Ints:
-        return np.diff(self.columns).repeat(np.diff(self.rows))
+        heights, widths = np.diff(self.rows), np.diff(self.columns)
+        inverse, white = np.zeros(heights @ heights), np.empty(len(self.values))
+        work = np.empty((heights + widths).max(initial=0))
+        log_det = _cholesky(self.values, self.rows, self.columns, variances, inverse, white, work)
+        return Blocks(inverse, self.rows, self.rows), Blocks(white, self.rows, self.columns), log_det
 
 
 def starts(counts: Ints) -> Ints:
@@ -111,12 +116,13 @@ def _times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Float
 
 
 @compiled
-def _transposed_times_matrix(values: Floats, rows: Ints, columns: Ints, v: Floats) -> Floats:
-    out, at = np.zeros((columns[-1], v.shape[1])), 0
+def _transposed(values: Floats, rows: Ints, columns: Ints) -> Floats:
+    out, at = np.empty(len(values)), 0
     for t in range(len(rows) - 1):
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
-        block = values[at : at + m * d].reshape(m, d)
-        _multiply(block.T, v[rows[t] : rows[t + 1]], out[columns[t] : columns[t + 1]])
+        for i in range(m):
+            for j in range(d):
+                out[at + j * m + i] = values[at + i * d + j]
         at += m * d
     return out
 
@@ -190,36 +196,44 @@ def _squares(values: Floats, rows: Ints, columns: Ints, less: Floats) -> Floats:
     return out
 
 
-@compiled
-def _cholesky(values: Floats, rows: Ints, columns: Ints, variances: Floats) -> tuple[Floats, float]:
-    size = most = 0
-    for t in range(len(rows) - 1):
-        size += (rows[t + 1] - rows[t]) ** 2
-        most = max(most, rows[t + 1] - rows[t])
-    inverse, lower, log_det = np.zeros(size), np.empty((most, most)), 0.0
-    at = square_at = 0
+@in_place
+def _cholesky(
+    values: Floats, rows: Ints, columns: Ints, variances: Floats, inverse: Floats, white: Floats, work: Floats
+) -> float:
+    """Gram-Schmidt on the rows of [A, I], weighing A's columns by the variances, gives [L⁻¹A, L⁻¹].
+
+    It never forms AΘAᵀ, whose rounding would drown the I.
+    """
+    at, square_at, log_det = 0, 0, 0.0
     for t in range(len(rows) - 1):
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
-        a, own = values[at : at + m * d].reshape(m, d), variances[columns[t] : columns[t + 1]]
-        b = inverse[square_at : square_at + m * m].reshape(m, m)
+        own, scaled, left, right = variances[columns[t] :], work[:d], white[at:], inverse[square_at:]
         for i in range(m):
-            b[i, i] = 1.0
-            for j in range(i + 1):
-                total = 0.0
+            given, row, unit, parts = (
+                values[at + i * d :],
+                left[i * d :][:d],
+                right[i * m :][:i],
+                work[d:][:i],
+            )
+            for k in range(d):
+                row[k], scaled[k] = given[k], -given[k] * own[k]
+            length = 1 - dot(row, scaled)
+            for again in range(_PASSES if i and length > 1 else 0):
+                overlaps(left, d, scaled, parts)
+                if again:
+                    overlaps(right, m, unit, parts, True)
+                add_rows(left, d, 1.0, parts, row)
+                add_rows(right, m, 1.0, parts, unit)
                 for k in range(d):
-                    total += a[i, k] * own[k] * a[j, k]
-                for k in range(j):
-                    total -= lower[i, k] * lower[j, k]
-                if j < i:
-                    weight = lower[i, j] = total * b[j, j]
-                    for k in range(j + 1):
-                        b[i, k] -= weight * b[j, k]
-                else:
-                    pivot = 1 + max(total, 0.0)  # only rounding could take it below 1
-                    log_det += np.log(pivot)
-                    scale = 1 / np.sqrt(pivot)
-                    for k in range(i + 1):
-                        b[i, k] *= scale
-        at += m * d
-        square_at += m * m
-    return inverse, log_det
+                    scaled[k] = -row[k] * own[k]
+                before, length = length, 1 + dot(unit, unit) - dot(row, scaled)
+                if length > _KEPT * before:
+                    break
+            right[i * m + i] = scale = 1 / np.sqrt(length)
+            for k in range(d):
+                row[k] *= scale
+            for k in range(i):
+                unit[k] *= scale
+            log_det += np.log(length)
+        at, square_at = at + m * d, square_at + m * m
+    return log_det

@@ -144,7 +144,7 @@ def test_several_nests_give_the_exact_mean_and_nearly_the_exact_variances(seed, 
     spread = np.vecdot(z @ covariance, z)
     assert np.median(fit.covariance.variance(blocks) / spread) == pytest.approx(1, abs=0.1)
     assert np.median(fit.leverages / (weights * spread)) == pytest.approx(1, abs=0.1)
-    assert [*estimated.variances, estimated.noise] == pytest.approx([*exact.variances, exact.noise], rel=0.1)
+    assert [*estimated.variances, estimated.noise] == pytest.approx([*exact.variances, exact.noise], rel=0.03)
 
 
 @pytest.mark.parametrize("several", [False, True])
@@ -211,3 +211,15 @@ def test_no_loop_stops_in_silence(iterative, monkeypatch):
     monkeypatch.setattr(equations, "MAX_CG_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="conjugate gradients"):
         assert not model.solve(y, variances, 1.0).converged
+
+
+def test_offsets_for_sparse_pairs_take_memory_in_proportion_to_the_rows():
+    """Inside either column's levels, they would make a dense block of 200 × 200 for each."""
+    rng, n = np.random.default_rng(0), 40_000
+    a, b = rng.integers(200, size=(2, n))
+    blocks = [Block(a, 200, None), Block(b, 200, None), Block(a * 200 + b, 200**2, None)]
+    y = rng.normal(size=n) + sum(rng.normal(size=each.n_levels)[each.levels] for each in blocks)
+    fit = MixedModel(blocks, n).reml(y, tol=0.01)
+    assert sum(part.basis.values.size for part in fit.point.equations.parts) <= 3 * n
+    assert [*fit.variances, fit.noise] == pytest.approx([1, 1, 1, 1], rel=0.25)
+    assert [fit.variances[2], fit.noise] == pytest.approx([1, 1], rel=0.05)
