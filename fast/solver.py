@@ -158,7 +158,7 @@ class Solver:
 
             return BurerMonteiro(null, norm, form, start, tol, self._factorise)
         begin = null.start if start is None else at_solution(null.rows, start, null.beta_from(start))
-        return admm_steps(null.rows, norm, form, begin, self._factorise)
+        return admm_steps(null.rows, norm, form, begin, self._factorise, tol)
 
 
 def _solution(proof: Proof, norm: Norm, form: Form, tol: float) -> Solution:

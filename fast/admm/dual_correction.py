@@ -17,6 +17,7 @@ from convexmtl.fast.admm.data_prox import QuadraticProx
 from convexmtl.fast.admm.sharing import Sharing
 from convexmtl.fast.linalg.cg import conjugate_gradients
 
+LOOSEST = 1e-4  # a looser tolerance is met before the correction would pay
 _GAP_PER_SQUARE = 100.0  # of the gap to ε² after the correction: 20 to 150 on random problems
 _WORTHWHILE = 0.15  # the correction must promise to shrink the gap to this share, or iterating is as quick
 _SAFETY = 0.4  # the cores are put right to this share of the gap that is left

@@ -24,8 +24,8 @@ _COLD = 1.6  # one gradient step from W = 0 understates X, and with it the step 
 _FIRST_REVIEW, _REVIEW_GROWTH = 5, 2.4  # reviews come at iterations 5, 12, 28, 67, …
 _WATCH_FROM = 15  # the iteration from which the iterates' movement is a guide to the step size
 _WORTH_CHANGING = 1.9  # new step sizes cost a factorisation, and Anderson's history
-# Anderson's memory. A problem that proves slow gets the long one, as far as its history stays in cache.
-_SHORT_MEMORY, _LONG_MEMORY, _SLOW_FROM, _HISTORY_ENTRIES = 8, 50, 50, 200_000
+# Anderson's memory. A large state gets the least; one that proves slow, as much as stays in cache.
+_LEAST_MEMORY, _SHORT_MEMORY, _LONG_MEMORY, _SLOW_FROM, _HISTORY_ENTRIES = 5, 8, 50, 50, 200_000
 # Single precision halves the work on a state this large. It is left once the residual nears its rounding, which
 # the Gram matrices magnify by their condition; or, should something else stall it, at this iteration.
 _SINGLE_FROM, _SINGLE_ROUNDING, _SINGLE_UNTIL = 6_000, 1.5e-6, 100
@@ -165,5 +165,7 @@ class Admm:
         return self.data.curvature(self.split.grid.fibres(direction)) / (float(direction @ direction) or 1.0)
 
     def _memory(self, size: int) -> int:
+        if size > _HISTORY_ENTRIES:
+            return _LEAST_MEMORY
         affordable = min(_LONG_MEMORY, _HISTORY_ENTRIES // (size or 1))
         return affordable if self._count >= _SLOW_FROM and affordable >= 2 * _SHORT_MEMORY else _SHORT_MEMORY

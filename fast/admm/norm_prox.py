@@ -53,6 +53,11 @@ class Splitting(ABC):
         for copy, rate in zip(self.active, self._rates, strict=True):
             copy.thresholding.shrink(copy.wide_u, self.level * rate, copy.wide_x)
 
+    def penalty(self) -> float:
+        """The level times the norm of the copies."""
+        pairs = zip(self.active, self._rates, strict=True)
+        return self.level * sum(rate * copy.thresholding.trace_norm for copy, rate in pairs)
+
     def tensor(self) -> Reals:
         """W, as the copies have it."""
         return self._gather(self._shares, 0 * self._shares)

@@ -20,6 +20,7 @@ class Start:
     theta: Floats
     descent: Floats  # the fibres of G
     split: dict[int, Floats] | None = None
+    objective: float = 0.0  # a guess at the optimum, if there is one
 
 
 def at_zero(rows: GroupedRows, beta: Floats, theta: Floats | None = None) -> Start:
@@ -36,4 +37,12 @@ def at_solution(rows: GroupedRows, earlier: Solution, beta: Floats) -> Start:
     z = rows.predict(grid.fibres(grid.inner(sum(part.to_array() for part in earlier.parts))), beta)
     on_kinks = rows.loss.kinked and len(earlier.dual) == rows.n_given  # z does not determine θ there
     theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.negative_gradient(z)
-    return Start(earlier.parts, beta, z, theta, rows.adjoint(theta)[0], earlier.dual.split)
+    return Start(
+        earlier.parts,
+        beta,
+        z,
+        theta,
+        rows.adjoint(theta)[0],
+        earlier.dual.split,
+        max(earlier.objective - rows.least_loss, 0.0),
+    )

@@ -9,7 +9,7 @@ from convexmtl.core.norms import Norm, Overlapped, Ridge
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.admm.consensus import Consensus
 from convexmtl.fast.admm.data_prox import data_prox
-from convexmtl.fast.admm.dual_correction import corrected_theta, gain
+from convexmtl.fast.admm.dual_correction import LOOSEST, corrected_theta, gain
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.iteration import Admm
 from convexmtl.fast.admm.least_squares import Factorise
@@ -20,9 +20,11 @@ from convexmtl.fast.certificate import Candidate, DualNorm, Step
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.penalties import Form
 
+_PER_PENALTY = 3.0  # `gap_per_error` holds where the penalty is about a third of the objective, or more
+
 
 def admm_steps(
-    rows: GroupedRows, norm: Norm, form: Form, start: Start, factorise: Factorise
+    rows: GroupedRows, norm: Norm, form: Form, start: Start, factorise: Factorise, tol: float = 1.0
 ) -> Iterator[Step]:
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
     descent = grid.fill(start.descent)
@@ -34,15 +36,20 @@ def admm_steps(
     def dual_norm(fibres: Floats) -> DualNorm:
         return split.dual_norm(grid.fill(fibres))
 
-    correctable = isinstance(split, Sharing) and rows.loss.quadratic and not isinstance(norm, Ridge)
+    latent = isinstance(split, Sharing) and not isinstance(norm, Ridge)
+    correctable = latent and rows.loss.quadratic and tol < LOOSEST
 
     def propose() -> Candidate:
         theta = corrected_theta(split, fit, admm.descent, share) if share < 1 else fit.theta()
         return Candidate(split.point(admm.reflection, admm.descent, fit.beta), theta, dual_norm)
 
     for error in admm:
+        # The gap comes from scaling the dual point, which costs in proportion to the penalty's part of the objective.
+        gap = error
+        if start.objective and not rows.loss.kinked:
+            gap *= min(1.0, _PER_PENALTY * split.penalty() / start.objective + error)
         share = gain(error) if correctable else 1.0
-        yield Step(error * share, propose)
+        yield Step(gap * share, propose)
 
 
 def splitting_for(grid: Grid, norm: Norm) -> Splitting:

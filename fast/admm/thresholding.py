@@ -48,7 +48,8 @@ class Thresholding:
         """Write X for the matrix just decomposed."""
         self._svd: tuple[Floats, Floats, Floats] | None = None
         self._threshold, scaled = threshold, np.empty(self._rows.shape, wide.dtype)
-        rank = self.rank = _scale_rows(self._rows, self._values, threshold, scaled)
+        self.rank, self.trace_norm = _scale_rows(self._rows, self._values, threshold, scaled)
+        rank = self.rank
         if threshold == 0:
             self._tracked, self.condition, out[...] = 0, 1.0, wide
             return
@@ -100,12 +101,12 @@ class Thresholding:
 
 
 @in_place
-def _scale_rows(rows: Floats, values: Floats, threshold: float, out: Reals) -> int:
-    """Row j times √(1 − threshold / s_j), for each s_j above the threshold; and their number."""
-    rank = 0
+def _scale_rows(rows: Floats, values: Floats, threshold: float, out: Reals) -> tuple[int, float]:
+    """Row j times √(1 − threshold / s_j), for each s_j above the threshold. Returns the rank and trace norm of X."""
+    rank, total = 0, 0.0
     while rank < len(values) and values[rank] > threshold:
         root = math.sqrt(1 - threshold / values[rank])
         for k in range(rows.shape[1]):
             out[rank, k] = root * rows[rank, k]
-        rank += 1
-    return rank
+        rank, total = rank + 1, total + values[rank] - threshold
+    return rank, total

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -151,35 +152,28 @@ def astronaut() -> str:
     return table(["astronaut, 70 % missing", "held-out RMSE", "time", "speed-up (goal 3×)"], lines)
 
 
+def _seconds(rows: data.Rows, loss: str, norm: str, share: float, tol: float) -> float:
+    options = {"loss": loss, "intercept": loss == "poisson"}  # the other losses' targets are centred
+    alpha = share * fast.alpha_max(rows.problem(**options), norm, tol=1e-3)
+    return timed(lambda: fast.solve(rows.problem(**options), norm, alpha=alpha, tol=tol), 3)[1]
+
+
 def losses(folder: Path) -> str:
-    scores = data.school(folder).standardised()
+    marks = data.school(folder)
+    scores = marks.standardised()
     labels = replace(scores, y=np.where(scores.y > np.median(scores.y), 1.0, -1.0))
-    jobs = [
-        ("squared", scores, 1e-6),
-        ("logistic", labels, 1e-6),
-        ("hinge", labels, 1e-4),
-        ("absolute", scores, 1e-4),
-    ]
+    others = {
+        "logistic (goal 5×)": (labels, "logistic", 1e-6),
+        "Poisson (3×)": (replace(scores, y=marks.y), "poisson", 1e-6),
+        "hinge (10×)": (labels, "hinge", 1e-4),
+        "absolute (10×)": (scores, "absolute", 1e-4),
+    }
     lines = []
-    for norm in NORMS:
-        for share in SHARES:
-            times = []
-            for loss, rows, tol in jobs:
-                alpha = share * fast.alpha_max(rows.problem(loss=loss), norm, tol=1e-3)
-                times.append(
-                    timed(
-                        lambda r=rows, k=loss, n=norm, a=alpha, t=tol: fast.solve(
-                            r.problem(loss=k), n, alpha=a, tol=t
-                        ),
-                        3,
-                    )[1]
-                )
-            lines.append(
-                [norm, share, duration(times[0]), *(f"{each / times[0]:.1f}×" for each in times[1:])]
-            )
-    return table(
-        ["School, all rows", "alpha", "squared", "logistic (goal 5×)", "hinge (10×)", "absolute (10×)"], lines
-    )
+    for norm, share in product(NORMS, SHARES):
+        squared = _seconds(scores, "squared", norm, share, 1e-6)
+        ratios = (_seconds(rows, loss, norm, share, tol) / squared for rows, loss, tol in others.values())
+        lines.append([norm, share, duration(squared), *(f"{ratio:.1f}×" for ratio in ratios)])
+    return table(["School, all rows", "alpha", "squared", *others], lines)
 
 
 def main() -> None:
