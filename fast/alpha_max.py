@@ -13,6 +13,8 @@ from convexmtl.fast.admm.start import at_zero
 from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.driver import Limits
+from convexmtl.fast.factored import operator_norm
+from convexmtl.fast.factored.unfolding import SparseUnfolding
 from convexmtl.fast.losses import PiecewiseLinear
 from convexmtl.fast.method_choice import is_sparse, plan, simplest
 from convexmtl.fast.norms import dual_norm
@@ -46,12 +48,8 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     ).all():
         return 0.0
     if sparse:
-        from convexmtl.fast.factored import operator_norm, unfolding
-
         entries, weights = start.descent.ravel(), norm.mode_weights
-        return max(
-            operator_norm.estimate(unfolding.SparseUnfolding(rows, k), entries) / weights[k] for k in weights
-        )
+        return max(operator_norm.estimate(SparseUnfolding(rows, k), entries) / weights[k] for k in weights)
     grid = Grid(problem.shape, problem.task_shape, rows.cells)
     value = dual_norm(grid.public(grid.fill(start.descent)), norm, tol=tol)
     return _least_over_kinks(null, norm, value) if kinked and not problem.effects else value

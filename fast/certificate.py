@@ -75,11 +75,11 @@ def upper(rows: GroupedRows, form: Form, point: Point) -> tuple[float, Point]:
 def lower(rows: GroupedRows, form: Form, theta: Floats, dual_norm: Callable[[Floats], DualNorm]) -> Bound:
     if rows.effects.has_intercept:
         theta = balanced(theta, rows.weights)
-    fibres, pulls = rows.adjoint(theta)
+    fibres, on_beta = rows.adjoint(theta)
     size = dual_norm(fibres)
     scale, conjugate = form.dual(size.value)
     ridged = rows.effects.ridged
-    effects = scale**2 * (pulls[ridged] / rows.effects.ridges[ridged]) @ pulls[ridged] / 2
+    effects = scale**2 * (on_beta[ridged] / rows.effects.ridges[ridged]) @ on_beta[ridged] / 2
     return Bound(
         float(rows.weights @ rows.loss.dual(scale * theta) - rows.least_loss - effects - conjugate),
         theta,

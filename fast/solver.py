@@ -19,6 +19,8 @@ from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.alpha_max import alpha_max, ridge_ceiling
 from convexmtl.fast.certificate import Step
 from convexmtl.fast.driver import Limits, Proof, drive
+from convexmtl.fast.factored.burer_monteiro import BurerMonteiro
+from convexmtl.fast.factored.rank_growth import MAX_FACTOR_ENTRIES
 from convexmtl.fast.method_choice import plan, simplest
 from convexmtl.fast.null_model import null_model
 
@@ -78,19 +80,26 @@ def _in_turn(
     callback: Callable[[Solution], object] | None,
     method: str,
 ) -> list[Solution]:
-    norm, (tol, max_iter, _) = as_norm(norm, as_problem(problem).shape), limits
+    norm = as_norm(norm, as_problem(problem).shape)
     _check_start(start, problem)
     solver, solutions = Solver(problem, kept=1), []
     for form in forms:
-        start = solver(norm, form, Limits.checked(*limits), start, callback, method)
+        checked = Limits.checked(*limits)
+        start = solver(norm, form, checked, start, callback, method)
         if not start.converged:
-            limit = "max_iter" if start.n_iter >= max_iter else "max_seconds"
-            message = (
-                f"reached {limit} after {start.n_iter} iterations, with gap {start.gap:.2e} above tol {tol:g}"
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(_why_stopped(start, checked), ConvergenceWarning, stacklevel=3)
         solutions.append(start)
     return solutions
+
+
+def _why_stopped(solution: Solution, limits: Limits) -> str:
+    where = f"after {solution.n_iter} iterations, with gap {solution.gap:.2e} above tol {limits.tol:g}"
+    if limits.spent(solution.n_iter):
+        return f"reached {'max_iter' if solution.n_iter >= limits.max_iter else 'max_seconds'} {where}"
+    return (
+        f"stopped {where}: the answer is not of low rank, and its factors would pass the limit of "
+        f"{MAX_FACTOR_ENTRIES:,} numbers. A larger alpha or a smaller radius gives a lower rank"
+    )
 
 
 def _check_start(start: Solution | None, problem: Problem) -> None:
@@ -152,10 +161,6 @@ class Solver:
     ) -> Iterable[Step]:
         null = null_model(self.problem)
         if method == "factored" and isinstance(norm, Latent):
-            from convexmtl.fast.factored.burer_monteiro import (
-                BurerMonteiro,  # loads scipy.sparse, which ADMM can do without
-            )
-
             return BurerMonteiro(null, norm, form, start, tol, self._factorise)
         begin = null.start if start is None else at_solution(null.rows, start, null.beta_from(start))
         return admm_steps(null.rows, norm, form, begin, self._factorise, tol)

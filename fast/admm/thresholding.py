@@ -40,7 +40,7 @@ class Thresholding:
         if self.condition > _GRAM_CONDITION and self._side > 1:
             _, self._values, self._rows = np.linalg.svd(np.linalg.qr(wide.T.astype(float), mode="r"))
         else:
-            squares, self._rows = self._track(wide) if self._tracked else eigh(wide @ wide.T)
+            squares, self._rows = self._track(wide) if self._tracked else eigh(wide.dot(wide.T))
             self._values = np.sqrt(squares)
         return self._values
 
@@ -55,7 +55,7 @@ class Thresholding:
             return
         self.condition, scaled = self._values[0] / threshold, scaled[:rank]
         if self._side <= max(2 * rank, _ONE_PRODUCT):
-            np.matmul(np.dot(scaled.T, scaled), wide, out)
+            np.matmul(scaled.T.dot(scaled), wide, out)
         else:
             np.matmul(scaled.T, scaled @ wide, out)
         if self._side >= _TRACK_FROM:

@@ -1,19 +1,23 @@
-"""Burer-Monteiro, in rounds: rank growth, a proximal step on the cores, and L-BFGS on the factors.
+"""The Burer-Monteiro method: each component is held as factors L Rᵀ, and W is never built. A round is
 
-The factored objective is not convex, but each round's proximal step is a step of the convex problem: it adds
-the directions that the dual norm shows to be missing and removes those that are spent.
+    1. find singular vectors of G above alpha, outside the component, and add them to its bases U and V
+    2. core ← the singular-value thresholding of core + t UᵀGV, a proximal gradient step
+    3. minimise F(Σ L Rᵀ, β) + alpha (‖L‖² + ‖R‖²) / 2 by a few iterations of L-BFGS
+
+Step 3 is not convex, but step 2 is a step of the convex problem: it admits the directions that are missing, and
+removes those that are spent. The rounds end early if the rank outgrows its limit.
 """
 
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, repeat
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Latent
-from convexmtl.core.solution import Solution
+from convexmtl.core.solution import GAP_FLOOR, Solution
 from convexmtl.core.tensors import Factored
 from convexmtl.fast import certificate
 from convexmtl.fast.admm.data_prox import EffectsRefit
@@ -31,6 +35,15 @@ FAILURE_PROBABILITY = 1e-9  # of all the random-start bounds in one solve togeth
 _SINGLE_TOL, _SINGLE_ROUNDS = 5e-5, 25  # L-BFGS runs in single precision for such a tolerance, for so long
 _WHILE_GROWING, _WHEN_SETTLED = 5, 15  # L-BFGS iterations in a round
 _READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room for the bound's slack
+_ROOM = 0.8  # the share of what the gap leaves of the tolerance that the slack may take
+_SINGLE_RANGE = 1e10  # of F₀ and of the curvature, either side of 1, within which float32 cannot overflow
+_MOST_GROWTH, _ACCEPTED = (
+    10,
+    1.5,
+)  # of the step t from one call to the next; and of t over what the curvature allows
+_SOFTNESS = (
+    0.1  # of the augmented Lagrangian for a constraint, as a share of what one step t would move the norm
+)
 
 
 class BurerMonteiro:
@@ -56,26 +69,33 @@ class BurerMonteiro:
             self._components.append(
                 zero.with_product(*zero.unfolding.restrict(parts[mode])) if mode in parts else zero
             )
-        self._searches = [RankGrowth(len(each.left), self._rng) for each in self._components]
+        self._searches = [RankGrowth(each.unfolding.shape, self._rng) for each in self._components]
         self._beta = null.beta_from(earlier)
         self._refit = EffectsRefit(rows, factorise) if rows.effects.size else None
         self._level = form.shrink([np.zeros(1)], [1.0])  # the multiplier on the norm
         self._length = math.prod(rows.shape) / (rows.loss.curvature * float(rows.curvatures.sum()) or 1.0)
-        self._bounds_taken = 0
+        self._bounds_taken = self._tries = 0
 
     def __iter__(self) -> Iterator[Step]:
         sizes = self._null.objective, float(self._rows.curvatures.sum())
-        fits_single = self._tol >= _SINGLE_TOL and all(1e-10 < size < 1e10 for size in sizes)
+        fits_single = self._tol >= _SINGLE_TOL and all(
+            1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes
+        )
         for done in count():
             precision = np.float32 if fits_single and done < _SINGLE_ROUNDS else np.float64
             step = self._assess(precision)
             yield step
+            if any(
+                map(RankGrowth.outgrown, self._searches, self._components, repeat(self._level), strict=False)
+            ):
+                yield Step(0.0, step.propose)  # which asks for a certificate
+                return
             widened = [
                 search.widen(c, self._level)
                 for search, c in zip(self._searches, self._components, strict=True)
             ]
             self._components = [component for component, _ in widened]
-            self._shrink([pull for _, pull in widened])
+            self._shrink([core for _, core in widened])
             del widened
             growing = any(search.exhausted for search in self._searches)
             for _ in self._polish(_WHILE_GROWING if growing else _WHEN_SETTLED + done**2 // 16, precision):
@@ -95,7 +115,7 @@ class BurerMonteiro:
         return fibres, theta, rows.adjoint(theta)[0].ravel()
 
     def _assess(self, precision: type) -> Step:
-        """RankGrowth G, and estimate the gap from the largest singular value seen."""
+        """Search G, and estimate the gap from the largest singular value seen."""
         rows, form, components = self._rows, self._form, self._components
         fibres, theta, descent = self._evaluate()
         pairs = zip(self._searches, components, strict=True)
@@ -104,40 +124,42 @@ class BurerMonteiro:
             fibres, norm_of(components), self._beta, lambda: tuple(each.part() for each in components)
         )
         objective = certificate.upper(rows, form, point)[0]
-        scale = max(objective, 1e-6 * self._null.objective)
+        scale = max(objective, GAP_FLOOR * self._null.objective)
         gap = (
             objective - max(certificate.lower(rows, form, theta, lambda _: DualNorm(seen)).value, 0.0)
         ) / scale
         ready = gap < _READY * self._tol
         # Overstating the dual norm by a share s adds at most about s (share + s) to the gap.
-        room, share = 0.8 * (self._tol - max(gap, 0.0)) if ready else gap / 3, seen * point.norm / scale
+        self._tries += ready  # that is only a model, so each try leaves more to spare
+        room = _ROOM / self._tries**2 * (self._tol - max(gap, 0.0)) if ready else gap / 3
+        share = seen * point.norm / scale
         slack = 2 * room / (math.sqrt(share**2 + 4 * room) + share)
-        candidate = Candidate(point, theta, partial(self._dual_norm, slack=slack))
+        candidate = Candidate(point, theta, partial(self._dual_norm, guess=seen, slack=slack))
         return Step(max(gap, 0.0) / _READY if ready else np.inf, lambda: candidate)
 
-    def _dual_norm(self, fibres: Floats, slack: float) -> DualNorm:
+    def _dual_norm(self, fibres: Floats, guess: float, slack: float) -> DualNorm:
         value, certain = 0.0, True
         for component in self._components:
             self._bounds_taken += 1
             risk = FAILURE_PROBABILITY / (self._bounds_taken * (self._bounds_taken + 1))
             bound, exact = operator_norm.upper_bound(
-                component.unfolding, fibres.ravel(), slack, risk, self._rng
+                component.unfolding, fibres.ravel(), guess * component.weight, slack, risk, self._rng
             )
             value, certain = max(value, bound / component.weight), certain and exact
         return DualNorm(value, failure_probability=0.0 if certain else FAILURE_PROBABILITY)
 
-    def _shrink(self, pulls: list[Floats]) -> None:
-        """One proximal gradient step within the components' bases, where G has the cores `pulls`."""
+    def _shrink(self, slopes: list[Floats]) -> None:
+        """One proximal gradient step within the components' bases, where UᵀGV are the `slopes`."""
         rows, components = self._rows, self._components
         theta = rows.loss.negative_gradient(self._z)
-        cores = [np.zeros(pull.shape) for pull in pulls]
+        cores = [np.zeros(slope.shape) for slope in slopes]
         for core, component in zip(cores, components, strict=True):
             core[np.diag_indices(len(component.values))] = component.values
         while True:
             length, root = self._length, math.sqrt(self._length)
             svds = [
-                np.linalg.svd(core + length * pull, full_matrices=False)
-                for core, pull in zip(cores, pulls, strict=True)
+                np.linalg.svd(core + length * slope, full_matrices=False)
+                for core, slope in zip(cores, slopes, strict=True)
             ]
             self._level = self._form.shrink(
                 [s / root for _, s, _ in svds], [c.weight * root for c in components]
@@ -156,16 +178,15 @@ class BurerMonteiro:
             bend = float(rows.weights @ (shift * (theta - rows.loss.negative_gradient(self._z + shift))))
             distance = sum(float(np.vdot(move, move)) for move in moves)
             if distance > 1e-24 * norm_of(components) ** 2 / max(c.weight for c in components) ** 2:
-                self._length = distance / max(
-                    bend, distance / (10 * length)
-                )  # suits the curvature along this move
-            if length <= 1.5 * self._length:
+                # Barzilai and Borwein's step, which suits the curvature along this move.
+                self._length = distance / max(bend, distance / (_MOST_GROWTH * length))
+            if length <= _ACCEPTED * self._length:
                 break
         self._components = [c.with_core(*svd) for c, svd in zip(components, shrunk, strict=True)]
 
     def _polish(self, iterations: int, precision: type) -> Iterator[None]:
         components = self._components
-        softness = 0.1 * self._length * sum(c.weight**2 * max(1, len(c.values)) for c in components)
+        softness = _SOFTNESS * self._length * sum(c.weight**2 * max(1, len(c.values)) for c in components)
         penalty = partial(self._form.envelope, level=self._level, softness=softness)
         objective = FactorObjective(self._rows, components, penalty)
         point = objective.pack(self._beta, precision)

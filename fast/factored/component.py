@@ -56,9 +56,7 @@ def sample(
     fibres = rows.zeros()
     for component, (left, right) in zip(components, factors, strict=True):
         if left.shape[1]:
-            component.unfolding.sample(
-                np.ascontiguousarray(left), np.ascontiguousarray(right), fibres.ravel()
-            )
+            fibres += component.unfolding.sample(left, right).reshape(fibres.shape)
     return fibres
 
 

@@ -1,4 +1,7 @@
-"""Limited-memory BFGS with a backtracking line search, in the precision of its starting point."""
+"""L-BFGS, in the precision of its starting point:  x ← x − t H ∇f(x)
+
+H comes from the last few moves by the two-loop recursion, and t from backtracking to Armijo's condition.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,14 +11,15 @@ import numpy as np
 from convexmtl.core.arrays import Reals
 from convexmtl.fast.linalg.jit import compiled
 
-_LEAST_MEMORY, _MOST_MEMORY = 4, 12
+_LEAST_MEMORY, _MOST_MEMORY, _HISTORY_ENTRIES = 4, 12, 100_000  # a long history pays while it stays in cache
+_ARMIJO, _BACKTRACK, _MOST_TRIALS = 1e-4, 0.3, 20
 
 
 def descend(evaluate: Callable[[Reals], tuple[float, Reals]], point: Reals, scale: Reals) -> Iterator[Reals]:
     """Successive points, until no step helps. `scale` is a guess at the inverse Hessian's diagonal."""
     value, gradient = evaluate(point)
     history: deque[tuple[Reals, Reals, float]] = deque(
-        maxlen=min(_MOST_MEMORY, _LEAST_MEMORY + 100_000 // (len(point) or 1))
+        maxlen=min(_MOST_MEMORY, _LEAST_MEMORY + _HISTORY_ENTRIES // (len(point) or 1))
     )
     stretch, noise = 0.5, np.finfo(point.dtype).eps * abs(value)
     while True:
@@ -28,15 +32,15 @@ def descend(evaluate: Callable[[Reals], tuple[float, Reals]], point: Reals, scal
         step *= stretch
         for move, turn, overlap in history:
             _add(step, weights.pop() - dot(turn, step) / overlap, move)
-        for _ in range(20):
+        for _ in range(_MOST_TRIALS):
             slope, trial = dot(gradient, step), point + step
             new_value, new_gradient = evaluate(trial)
             # Once the value has run out of digits, the slope at the far end still tells an overshoot.
-            if new_value <= value + 1e-4 * slope or (
+            if new_value <= value + _ARMIJO * slope or (
                 new_value <= value + noise and dot(new_gradient, step) < -slope
             ):
                 break
-            step *= 0.3
+            step *= _BACKTRACK
         else:
             return
         turn = np.subtract(new_gradient, gradient, out=gradient)

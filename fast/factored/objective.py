@@ -37,12 +37,12 @@ class FactorObjective:
         rows, (pairs, single) = self._rows, self.unpack(point)
         beta = single.astype(float)
         z = rows.predict(sample(rows, self._components, pairs), beta)
-        descent, pulls = rows.adjoint(rows.loss.negative_gradient(z))
+        descent, on_beta = rows.adjoint(rows.loss.negative_gradient(z))
         sizes = [sum(dot(factor.ravel(), factor.ravel()) for factor in pair) / 2 for pair in pairs]
         value, slope = self._penalty(
             sum(c.weight * size for c, size in zip(self._components, sizes, strict=True))
         )
-        gradient = self._assemble(-descent, pairs, rows.effects.ridges * beta - pulls, point, slope)
+        gradient = self._assemble(-descent, pairs, rows.effects.ridges * beta - on_beta, point, slope)
         return rows.fit(z, beta) + value, gradient
 
     def diagonal(self, point: Reals, level: float) -> Reals:
@@ -59,14 +59,14 @@ class FactorObjective:
         self, fibres: Floats, pairs: list[tuple[Reals, Reals]], beta: Floats, base: Reals, slope: float
     ) -> Reals:
         """(A R, Aᵀ L) + slope c_k `base` for each component, where A has these fibres; then `beta`."""
-        out = base.copy()
+        out, entries = base.copy(), fibres.ravel().astype(base.dtype, copy=False)
         targets, own = self.unpack(out)
         own[:] = beta
         for component, pair, target in zip(self._components, pairs, targets, strict=True):
             if pair[0].shape[1]:
-                for factor, product in zip(
-                    target, component.unfolding.both(fibres.ravel(), *pair), strict=True
-                ):
+                unfolding, (left, right) = component.unfolding, pair
+                products = unfolding.times(entries, right), unfolding.transposed_times(entries, left)
+                for factor, product in zip(target, products, strict=True):
                     factor *= slope * component.weight
                     factor += product
         return out

@@ -1,23 +1,30 @@
-"""The operator norm of a sparse unfolding: exactly from the short side's Gram matrix, or bounded by Lanczos."""
+"""The operator norm of a sparse unfolding: for certain from the short side's Gram matrix, or bounded by Lanczos."""
 
 import math
 from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.linalg.singular_values import largest_root
 
-_LARGEST_GRAM = 10_000
-_ALWAYS_GRAM = 1_500
+# The Gram matrix gives a certain bound. It is always used up to the first side, and up to the second where it is
+# the cheaper, given that a Cholesky factorisation does so many multiply-adds in the time of a sparse one.
+_ALWAYS_GRAM, _LARGEST_GRAM, _CHOLESKY_SPEED = 1_500, 10_000, 30
 
 
 def upper_bound(
-    unfolding: SparseUnfolding, entries: Floats, slack: float, risk: float, rng: np.random.Generator
+    unfolding: SparseUnfolding,
+    entries: Floats,
+    guess: float,
+    slack: float,
+    risk: float,
+    rng: np.random.Generator,
 ) -> tuple[float, bool]:
-    """A bound at most a share `slack` above the norm, and whether it is certain or fails with probability `risk`.
+    """A bound at most a share `slack` above the norm or `guess`; and whether it is certain, or has this `risk`.
 
     Kuczyński and Woźniakowski (1992): after k steps from a random start, Lanczos on an n × n matrix is short of
     its largest eigenvalue by more than a share ε with probability at most 1.648 √n exp(−√ε (2k − 1)).
@@ -26,11 +33,9 @@ def upper_bound(
     entries = entries / unit
     shortfall = 1 - (1 + slack) ** -2
     steps = math.ceil((math.log(1.648 * math.sqrt(side) / risk) / math.sqrt(shortfall) + 1) / 2)
-    pairs = float(np.square(np.bincount(unfolding.long), dtype=float).sum())
-    if side <= _ALWAYS_GRAM or (
-        side <= _LARGEST_GRAM and side**3 / 30 + 3 * pairs < 2 * steps * len(entries)
-    ):
-        return unit * _by_gram(unfolding, entries, pairs), True
+    work = side**3 / 6 / _CHOLESKY_SPEED + unfolding.gram_work
+    if side <= _ALWAYS_GRAM or (side <= _LARGEST_GRAM and work < 2 * steps * len(entries)):
+        return unit * largest_root(unfolding.gram(entries), (1 + slack) * guess / unit), True
     return unit * (1 + slack) * _top(list(islice(_lanczos(unfolding, entries, rng), steps))), False
 
 
@@ -50,17 +55,6 @@ def estimate(unfolding: SparseUnfolding, entries: Floats) -> float:
 def _unit(entries: Floats) -> float:
     """Lanczos on GGᵀ takes fourth powers of G's entries, which underflow unless these are near 1."""
     return float(np.abs(entries).max()) or 1.0
-
-
-def _by_gram(unfolding: SparseUnfolding, entries: Floats, pairs: float) -> float:
-    matrix = sparse.csr_array((entries, (unfolding.short, unfolding.long)), unfolding.shape)
-    side, length = unfolding.shape
-    if side**2 * length < 300 * pairs and side * length < 50_000_000:
-        dense = matrix.toarray()
-        gram = dense @ dense.T
-    else:
-        gram = (matrix @ matrix.T).toarray()
-    return math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))
 
 
 def _lanczos(

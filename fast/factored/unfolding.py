@@ -1,56 +1,66 @@
 """One mode's unfolding, restricted to the entries that the data touches and to rows and columns that have any."""
 
-from functools import partial
-from operator import call
+import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.grouped_rows import GroupedRows
-from convexmtl.fast.linalg.jit import compiled
-from convexmtl.fast.linalg.threads import available, each
+from convexmtl.fast.linalg.jit import in_place
+from convexmtl.fast.linalg.sparse_products import aligned, gather, over_rows, scatter
 
-Index = NDArray[np.uint32]
-_THREADED_WORK = 4_000_000
-_MOST_THREADS = 4  # each holds its own product, and memory bandwidth soon limits them
+type Index = NDArray[np.uint32]
+type Runs = tuple[Ints, Index, Index]  # as `sparse_products` takes them
+_LANES = 8  # factors are widened to a multiple of this, which spares the loops a remainder
+_DENSE_SPEED = 100  # multiply-adds that BLAS does in the time of one in the sparse Gram matrix
+_MOST_DENSE = 50_000_000  # entries
 
 
 class SparseUnfolding:
-    """Entry e of the flattened fibres lies at (`short[e]`, `long[e]`): the matrix is held with its short side first."""
+    """The matrix is held with its short side first. Its values, `entries`, are the flattened fibres."""
 
     def __init__(self, rows: GroupedRows, mode: int) -> None:
         self._tensor_shape, self._mode = rows.shape, mode
-        n_tasks = int(np.prod(rows.task_shape))
-        position = (rows.cells[:, None] + n_tasks * np.arange(rows.n_features)).ravel()
-        after = int(np.prod(rows.shape[mode + 1 :]))
+        position = (rows.cells[:, None] + math.prod(rows.task_shape) * np.arange(rows.n_features)).ravel()
+        after = math.prod(rows.shape[mode + 1 :])
         high, low = np.divmod(position, after)
         high, level = np.divmod(high, rows.shape[mode])
         self._levels, row = _renumbered(level)
         self._columns, column = _renumbered(high * after + low)
         self._transposed = len(self._levels) > len(self._columns)
-        self.short, self.long = (column, row) if self._transposed else (row, column)
+        short, long = (column, row) if self._transposed else (row, column)
         self.shape = min(len(self._levels), len(self._columns)), max(len(self._levels), len(self._columns))
+        self._by_short, self._by_long = _runs(short, long), _runs(long, short)
 
-    def sample(self, left: Reals, right: Reals, out: Floats) -> None:
-        """Add the entries of left rightᵀ to `out`."""
-        spans = _spans(len(out), left.shape[1])
-        each(lambda at: _sample(self.short[at], self.long[at], left, right, out[at]), spans)
+    def sample(self, left: Reals, right: Reals) -> Reals:
+        """The entries of left rightᵀ."""
+        out = np.zeros((1, len(self._by_short[1])), left.dtype)
+        over_rows(gather, *self._by_short, _widened(left)[None], _widened(right), out)
+        return out.ravel()
 
-    def times(self, entries: Floats, right: Reals) -> Reals:
-        return _multiply(self.short, self.long, entries, right, self.shape[0])
+    def times(self, entries: Reals, right: Reals) -> Reals:
+        return _product(self._by_short, entries, right)
 
-    def transposed_times(self, entries: Floats, left: Reals) -> Reals:
-        return _multiply(self.long, self.short, entries, left, self.shape[1])
+    def transposed_times(self, entries: Reals, left: Reals) -> Reals:
+        return _product(self._by_long, entries, left)
 
-    def both(self, entries: Floats, left: Reals, right: Reals) -> list[Reals]:
-        """G right and Gᵀ left: side by side, when that is worth two threads, which then share no output."""
-        jobs = [
-            partial(_product, self.short, self.long, entries, right, self.shape[0]),
-            partial(_product, self.long, self.short, entries, left, self.shape[1]),
-        ]
-        return each(call, jobs) if len(_spans(len(entries), left.shape[1])) > 1 else [job() for job in jobs]
+    @property
+    def gram_work(self) -> float:
+        """The multiply-adds in `gram`."""
+        return float(np.square(np.diff(self._by_long[0]), dtype=float).sum()) / 2
+
+    def gram(self, entries: Floats) -> Floats:
+        """GGᵀ, of which only the lower triangle is sure to be filled."""
+        (starts, order, others), (short, long) = self._by_long, self.shape
+        if short**2 * long / 2 < _DENSE_SPEED * self.gram_work and short * long < _MOST_DENSE:
+            dense = sparse.csr_array((entries[order], others, starts), (long, short)).toarray()
+            return np.asarray(dense.T @ dense)
+        out = np.zeros((short, short))
+        _add_gram(*self._by_short, entries, starts, others, entries[order], starts[:-1].copy(), out)
+        return out
 
     def factored(self, left: Floats, values: Floats, right: Floats) -> Factored:
         by_level, by_column = (right, left) if self._transposed else (left, right)
@@ -67,49 +77,50 @@ class SparseUnfolding:
 
 def _renumbered(values: Ints) -> tuple[Ints, Index]:
     """The distinct values, and the place of each value among them."""
-    if values.max() < 4 * len(values):
+    if values.max() < 4 * len(values):  # then counting is quicker than sorting
         present = np.bincount(values) > 0
         return np.flatnonzero(present), (present.cumsum() - 1).astype(np.uint32)[values]
     distinct, place = np.unique(values, return_inverse=True)
     return distinct, place.astype(np.uint32)
 
 
-def _spans(n_entries: int, rank: int) -> list[slice]:
-    """A share of the entries for each thread that is worth starting."""
-    threads = min(available(), _MOST_THREADS) if n_entries * rank > _THREADED_WORK else 1
-    return [slice(k * n_entries // threads, (k + 1) * n_entries // threads) for k in range(threads)]
+def _runs(rows: Index, columns: Index) -> Runs:
+    """SciPy's conversion is a counting sort, and leaves each row's columns ascending."""
+    matrix = sparse.csr_array((np.arange(len(rows), dtype=np.uint32), (rows, columns)))
+    return matrix.indptr.astype(np.int64), matrix.data, matrix.indices.astype(np.uint32)
 
 
-def _multiply(target: Index, source: Index, entries: Floats, factor: Reals, height: int) -> Reals:
-    spans = _spans(len(entries), factor.shape[1])
-    total, *others = each(lambda at: _product(target[at], source[at], entries[at], factor, height), spans)
-    for other in others:
-        total += other
-    return total
-
-
-def _product(target: Index, source: Index, entries: Floats, factor: Reals, height: int) -> Reals:
-    out = np.zeros((height, factor.shape[1]), factor.dtype)
-    _accumulate(target, source, entries, np.ascontiguousarray(factor), out)
+def _widened(factor: Reals) -> Reals:
+    width = factor.shape[1]
+    out = aligned((len(factor), width + -width % _LANES * (width > 1)), factor.dtype)
+    out[:, :width], out[:, width:] = factor, 0
     return out
 
 
-@compiled
-def _sample(rows: Index, columns: Index, left: Reals, right: Reals, out: Floats) -> None:
-    for e in range(len(out)):
-        i, j, total = rows[e], columns[e], left.dtype.type(0)
-        for k in range(left.shape[1]):
-            total += left[i, k] * right[j, k]
-        out[e] += total
+def _product(runs: Runs, entries: Reals, factor: Reals) -> Reals:
+    wide = _widened(factor)
+    out = aligned((1, len(runs[0]) - 1, wide.shape[1]), factor.dtype)
+    over_rows(scatter, *runs, entries.astype(factor.dtype, copy=False)[None], wide, out)
+    return out[0, :, : factor.shape[1]]
 
 
-@compiled
-def _accumulate(target: Index, source: Index, entries: Floats, factor: Reals, out: Reals) -> None:
-    if factor.shape[1] == 1:
-        for e in range(len(entries)):
-            out[target[e], 0] += entries[e] * factor[source[e], 0]
-        return
-    for e in range(len(entries)):
-        i, j, weight = target[e], source[e], out.dtype.type(entries[e])
-        for k in range(factor.shape[1]):
-            out[i, k] += weight * factor[j, k]
+@in_place
+def _add_gram(
+    starts: Ints,
+    order: Index,
+    columns: Index,
+    entries: Floats,
+    column_starts: Ints,
+    rows: Index,
+    by_column: Floats,
+    reached: Ints,
+    out: Floats,
+) -> None:
+    """Gustavson's product, row by row. `reached` marks how far down each column the rows have come."""
+    for i in range(len(out)):
+        for e in range(starts[i], starts[i + 1]):
+            j, weight = columns[e], entries[order[e]]
+            reached[j] += 1
+            above, values = rows[column_starts[j] : reached[j]], by_column[column_starts[j] :]
+            for k in range(len(above)):
+                out[i, above[k]] += weight * values[k]

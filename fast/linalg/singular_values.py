@@ -20,10 +20,17 @@ def wide(matrix: Reals) -> Reals:
 def operator_norm(matrix: Reals, least: float = 0.0) -> float:
     """The largest singular value, which squaring does not harm; or `least` if that is more."""
     a = wide(matrix)
-    gram = np.asarray(a @ a.T, float)
-    if least and len(a) >= _CHOLESKY_FROM and not lapack.dpotrf(least**2 * np.eye(len(a)) - gram)[1]:
-        return least
-    return max(least, math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))) if a.size else least
+    return largest_root(np.asarray(a @ a.T, float), least) if a.size else least
+
+
+def largest_root(gram: Floats, least: float) -> float:
+    """As `operator_norm`, from the lower triangle of the Gram matrix."""
+    if least and len(gram) >= _CHOLESKY_FROM:
+        room = -gram
+        room.flat[:: len(gram) + 1] += least**2
+        if not lapack.dpotrf(room.T, clean=False, overwrite_a=True)[1]:
+            return least
+    return max(least, math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0)))
 
 
 def trace_norm(matrix: Floats) -> float:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from convexmtl import Effect, Problem, TooLargeError, datasets, fast, reference
+from convexmtl import ConvergenceWarning, Effect, Problem, TooLargeError, datasets, fast, reference
 from convexmtl.fast import method_choice
 from convexmtl.fast.factored import operator_norm, rank_growth
 
@@ -89,10 +89,16 @@ def test_a_random_start_bound_is_declared_and_holds(monkeypatch):
     assert solution.lower_bound <= fast.solve(problem, "mode:0", alpha=0.01, tol=1e-10).objective
 
 
-def test_a_rank_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(rank_growth, "MAX_FACTOR_ENTRIES", 100)
-    with pytest.raises(TooLargeError, match="larger alpha"):
-        fast.solve(small("completion", "squared"), "mode:0", alpha=1e-4, method="factored")
+def test_a_rank_past_the_limit_stops_the_solve_early_with_the_reason_and_a_proof(monkeypatch):
+    monkeypatch.setattr(rank_growth, "MAX_FACTOR_ENTRIES", 20 * 140)
+    problem = Problem.from_tensor(np.random.default_rng(0).standard_normal((60, 80)))
+    top = fast.alpha_max(problem, "mode:0")
+    with pytest.warns(ConvergenceWarning, match="not of low rank.*larger alpha"):
+        low, high = fast.path(problem, "mode:0", alphas=[0.7 * top, 0.1 * top], method="factored")
+    assert low.converged
+    assert (high.converged, high.ranks[0]) == (False, 20)
+    assert high.n_iter < 50
+    assert reference.certify(problem, high).gap <= high.gap
 
 
 def test_admm_takes_over_from_a_slow_factored_solve(monkeypatch):

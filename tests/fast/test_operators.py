@@ -15,6 +15,7 @@ from convexmtl.fast.factored.unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.block_diagonal import Blocks
 from convexmtl.fast.linalg.block_factors import qr, whitened
+from convexmtl.fast.linalg.singular_values import largest_root
 from convexmtl.fast.linalg.subspace_iteration import leading_span, orthonormal
 from convexmtl.fast.linalg.symmetric_eigen import eigh
 
@@ -59,20 +60,27 @@ def test_nearly_collinear_columns_leave_the_basis_orthonormal(seed):
     np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
 
 
-@pytest.mark.parametrize("threaded_from", [0, 10**9])
-def test_sparse_products(threaded_from, monkeypatch):
-    monkeypatch.setattr("convexmtl.fast.factored.unfolding._THREADED_WORK", threaded_from)
+@pytest.mark.parametrize("dense_speed", [0, 10**9])
+@pytest.mark.parametrize("mode", [0, 1])
+def test_sparse_products(mode, dense_speed, monkeypatch):
+    monkeypatch.setattr("convexmtl.fast.factored.unfolding._DENSE_SPEED", dense_speed)
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal((7, 9)) * (rng.random((7, 9)) < 0.7)
     left, right = rng.standard_normal((7, 3)), rng.standard_normal((9, 3))
     rows = GroupedRows(Problem.from_tensor(np.where(matrix, matrix, np.nan)))
-    unfolding, entries, sampled = SparseUnfolding(rows, 0), rows.loss.y, np.zeros(len(rows.cells))
-    unfolding.sample(left, right, sampled)
-    assert sampled == pytest.approx((left @ right.T)[matrix != 0])
-    separate = unfolding.times(entries, right), unfolding.transposed_times(entries, left)
-    for first, second in (separate, unfolding.both(entries, left, right)):
-        assert first == pytest.approx(matrix @ right)
-        assert second == pytest.approx(matrix.T @ left)
+    unfolding, entries = SparseUnfolding(rows, mode), rows.loss.y
+    assert unfolding.sample(left, right) == pytest.approx((left @ right.T)[matrix != 0])
+    assert unfolding.times(entries, right) == pytest.approx(matrix @ right)
+    assert unfolding.transposed_times(entries, left) == pytest.approx(matrix.T @ left)
+    assert np.tril(unfolding.gram(entries)) == pytest.approx(np.tril(matrix @ matrix.T))
+
+
+@pytest.mark.parametrize("share", [0.5, 1 - 1e-9, 1 + 1e-9, 2])
+def test_a_guess_at_the_operator_norm_stands_only_if_it_is_above_it(share):
+    matrix = np.random.default_rng(0).standard_normal((40, 50))
+    norm = np.linalg.norm(matrix, 2)
+    found = largest_root(np.tril(matrix @ matrix.T), share * norm)
+    assert found == pytest.approx(max(share, 1) * norm, rel=1e-13)
 
 
 @given(st.integers(1, 24), st.integers(0, 30), st.integers(-60, 60), st.integers(0, 99))
@@ -134,7 +142,7 @@ def test_the_random_start_bound_is_above_the_norm_and_within_its_slack(slack, mo
     tensor = np.where(rng.random((300, 20, 20)) < 0.05, rng.standard_normal((300, 20, 20)), np.nan)
     rows = GroupedRows(Problem.from_tensor(tensor))
     unfolding, norm = SparseUnfolding(rows, 0), np.linalg.norm(np.nan_to_num(tensor).reshape(300, -1), 2)
-    bound, certain = operator_norm.upper_bound(unfolding, rows.loss.y, slack, 1e-9, rng)
+    bound, certain = operator_norm.upper_bound(unfolding, rows.loss.y, 0.0, slack, 1e-9, rng)
     assert not certain
     assert norm <= bound <= norm * (1 + slack + 1e-12)
     assert operator_norm.estimate(unfolding, rows.loss.y) == pytest.approx(norm, rel=1e-10)

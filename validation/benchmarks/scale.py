@@ -79,7 +79,7 @@ def movielens(folder: Path) -> str:
         )
         peer = f"{duration(slow)} (threshold {threshold:.0e}, gap {gap:.0e})"
         lines.append([penalty, rank, f"{error:.4f}", peer, duration(quick), f"{slow / quick:.1f}×"])
-    return table(["MovieLens λ", "rank", "test RMSE", "softImpute", "fast", "speed-up (goal 3×)"], lines)
+    return table(["MovieLens λ", "rank", "test RMSE", "softImpute", "fast", "speed-up (goal 20×)"], lines)
 
 
 def _large(shape: Shape, rank: int, count: int, norm: str, share: float, limit: float) -> list[str]:
