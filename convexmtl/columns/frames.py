@@ -124,12 +124,13 @@ def as_numbers(column: pd.Series[Any], name: str) -> Floats:
         column = pd.to_datetime(column, utc=True)
     elif kind in DURATIONS:
         column = pd.to_timedelta(column.map(str, na_action="ignore") if kind == "time" else column)
-    if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s")
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
+    times: Any = column.array
+    if times.dtype.kind == "M":
+        times = times - pd.Timestamp(0, tz=times.tz).as_unit("s")
+    if times.dtype.kind == "m":
+        column = pd.Series(times.total_seconds())
     try:
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        numbers: Floats = column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must hold numbers: {error}") from None
     if np.isinf(numbers).any():

@@ -32,8 +32,7 @@ def native(column: pd.Series[Any]) -> pd.Series[Any]:
         return column
     import pyarrow
 
-    converted: pd.Series[Any] = pyarrow.array(column).to_pandas()
-    return converted.set_axis(column.index).rename(column.name)
+    return pd.Series(pyarrow.array(column).to_pandas().array, column.index, name=column.name)
 
 
 def factorize(column: Any) -> tuple[Ints, list[Any]]:

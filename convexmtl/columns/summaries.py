@@ -79,7 +79,7 @@ class CategorySummary:
         summary = cls(Counter(), Counter())
         for tally, each in ((summary.rows, None), (summary.weights, weights)):
             for key, total in zip(keys, np.bincount(codes + 1, each, len(keys)).tolist(), strict=True):
-                tally[key] += total
+                tally[key] += total  # type: ignore[assignment]  # a Counter adds floats too
         return summary
 
     def __add__(self, other: CategorySummary) -> CategorySummary:

@@ -95,7 +95,7 @@ def holes(
         axes.set_title(title, loc="left", fontsize=10)
         axes.locator_params(integer=True)
         if names is not None:
-            rows = np.arange(0, len(values), math.ceil(len(values) / 12))
+            rows = range(0, len(values), math.ceil(len(values) / 12))
             axes.set_yticks(rows, [plain(names[k], limit=20) for k in rows], fontsize=8)
     panels[1].set_ylabel(down)
     panels[2].set_xlabel(across)
@@ -114,7 +114,7 @@ def filled_lines(filled: ArrayLike, missing: ArrayLike, std: ArrayLike) -> Figur
         place, holes = np.arange(values.shape[1]), absent[k]
         axes.plot(place, values[k], color="#bbbbbb", lw=0.7)
         axes.plot(place[~holes], values[k, ~holes], ".", color=BLUE, ms=3, label="observed")
-        bars = {"ecolor": ORANGE, "elinewidth": 1.2, "color": COLOURS[1], "ms": 3, "label": "filled"}
+        bars: dict[str, Any] = {"ecolor": ORANGE, "elinewidth": 1.2, "color": COLOURS[1], "ms": 3, "label": "filled"}
         axes.errorbar(place[holes], values[k, holes], 2 * errors[k, holes], fmt=".", **bars)
         axes.set_ylabel(f"[{k}, …]")
         axes.locator_params("x", integer=True)

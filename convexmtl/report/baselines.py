@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,13 +59,13 @@ class Totals:
                 np.fmax.at(latest, group, place)
                 yield f"{whose} last value", mean(group, (place == latest[group])[:, :, None])
 
-    def _smoothed(self, outcome: Outcome) -> Callable[[Ints, object], Floats]:
+    def _smoothed(self, outcome: Outcome) -> Callable[[Ints, Any], Floats]:
         """A group without rows gets the overall mean. For classes, that counts as one more row in each."""
         overall = self.sums.sum(axis=0) / self.sizes.sum(axis=0)
         prior = self.unit * (outcome.classes is not None)
 
-        def mean(group: Ints, used: object) -> Floats:
-            sums, sizes = (_sums(group, each * used, group.max() + 1) for each in (self.sums, self.sizes))
+        def mean(group: Ints, used: Any) -> Floats:
+            sums, sizes = (_sums(group, each * used, int(group.max()) + 1) for each in (self.sums, self.sizes))
             if outcome.leading == "deviance":
                 sums = sums.clip(min=_LEAST_COUNT * self.unit)
             means = np.broadcast_to(overall, sums.shape).copy()

@@ -163,8 +163,9 @@ def _imitate(use: Use, uses: Uses, refitter: Refitter, outcome: Outcome | None =
         pooled = refitter.pooled(kept, rows, outcome)
         forecast, within = refitter.forecast(fitted, rows, outcome)
         forecasts.append((forecast, rules[-1][OVERALL] if pooled is None else pooled))
-        covered.append(within)
+        covered += [] if within is None else [within]
         units.append(use.units(rows))
+    assert outcome is not None
     rows = Labelled.joined(held)
     candidates = {words: np.concatenate([each[words] for each in rules]) for words in rules[0]}
     words, baseline = _strongest(candidates, rows, outcome)
@@ -176,7 +177,7 @@ def _imitate(use: Use, uses: Uses, refitter: Refitter, outcome: Outcome | None =
         outcome,
         rows.targets,
         {"model": ours, "pooled": pooled, "baseline": baseline},
-        None if covered[0] is None else np.concatenate(covered),
+        np.concatenate(covered) if covered else None,
         rows.row_weights,
         np.concatenate(units),
     )

@@ -62,7 +62,7 @@ class Labelled:
         numeric = all(kind.kind in "biuf" for kind in self.targets.dtypes)
         if numeric:
             return fingerprints(self.X, self.targets.to_numpy(float, na_value=np.nan))
-        return fingerprints(self.X, np.column_stack([factorize(y)[0] for _, y in self.targets.items()]) * 1.0)
+        return fingerprints(self.X, np.array([factorize(y)[0] for _, y in self.targets.items()], float).T)
 
     def each[T](self, function: Callable[[Labelled], T]) -> list[T]:
         """What `function` gives for each partition. A table in memory is one."""

@@ -96,7 +96,7 @@ class Refitter:
             return join(X[shown], sides).drop(columns=labels)
 
         new = features(held.X)
-        if not len(new.columns.drop(self.exposure, errors="ignore")):
+        if set(new.columns) <= {self.exposure}:
             return None
         progress.report("fitting a pooled model")
         X = kept.X.map_partitions(features, meta=new.head(0)) if kept.is_lazy else features(kept.X)

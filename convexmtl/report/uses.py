@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from convexmtl.columns import Levels, find_columns
 from convexmtl.columns.copies import originals
@@ -63,9 +64,9 @@ class Uses:
         makers: list[Callable[[], Use]] = [self._rows]
         if len(self.tasks) > 1 and self._tasks_have_rows:
             makers.append(self._whole_tasks)
-        makers += [lambda name=name: self._labels(name) for name in self.tasks]  # type: ignore[misc]
+        makers += [partial(self._labels, name) for name in self.tasks]
         times = dict.fromkeys([*self._times, *ordered])
-        makers += [lambda name=name: self._last(name) for name in times]  # type: ignore[misc]
+        makers += [partial(self._last, name) for name in times]
         uses = []
         for make in makers:
             try:
@@ -168,7 +169,7 @@ class Uses:
         units = series if series.any() else np.searchsorted(periods, place)
         return self._use(f"last:{name}", words, units, [place >= periods[-n_held]], name)
 
-    def _use(self, by: str, words: str, units: Ints, held: list[Ints], time: Hashable | None = None) -> Use:
+    def _use(self, by: str, words: str, units: Ints, held: list[NDArray[np.bool_]], time: Hashable | None = None) -> Use:
         cells_of = self.cells_of
         folds = [lambda part, cells=cells: cells[cells_of(part)] for cells in held]
         return Use(by, words, folds, lambda part: units[cells_of(part)], time)

@@ -77,7 +77,7 @@ def _score_and_fit(args: Namespace, model: Any, data: Dataset) -> Holdout | None
     holdout = None
     if args.holdout or args.holdout_by or args.report:
         options = {"by": data.by, "hidden": data.hidden, "sample_weight": data.weights, "seed": args.seed}
-        holdout = hold_out(model, data.X, data.y, args.holdout or _USUAL_SHARE, **options)  # type: ignore[arg-type]
+        holdout = hold_out(model, data.X, data.y, args.holdout or _USUAL_SHARE, **options)
     model.fit(data.X.drop(columns=data.hidden), data.y, sample_weight=data.weights)
     return holdout
 

@@ -38,5 +38,5 @@ def _level_table(model: Any, args: Namespace) -> pd.DataFrame:
             f"--levels: {args.model} has no task column {args.levels!r}: {suggestion(args.levels, list(columns))}"
         )
     tables = {label: fit.level_effects(columns[matches[0]]) for label, fit in fits.items()}
-    frame = pd.concat(tables, names=["class"]) if len(tables) > 1 else tables[""]
+    frame: pd.DataFrame = pd.concat(tables, names=["class"]) if len(tables) > 1 else tables[""]
     return frame.reset_index(allow_duplicates=True)

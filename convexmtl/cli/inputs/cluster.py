@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import joblib
+from dask.base import compute
+from dask.delayed import delayed
 
 from convexmtl.cli.inputs.dataset import Dataset, read_dataset
 from convexmtl.cli.inputs.reading_options import table_format
@@ -52,7 +53,7 @@ class Folder:
     def dataset(self) -> Dataset:
         """With X, the target and the weights as Dask collections."""
         sample, read = self.sample, self._read
-        target, weights = sample.y.name, [] if sample.weights is None else [sample.weights.name]
+        target, weights = str(sample.targets.columns[0]), [] if sample.weights is None else [sample.weights.name]
         kinds = {name: "number" if cells.dtype.kind == "f" else "label" for name, cells in sample.X.items()}
         recipe = Recipe(kinds | dict.fromkeys([target, *weights], "number"), dict(sample.dates))
         one_row = recipe.apply(replace(self._first, cells=self._first.cells.head(1)))
@@ -82,8 +83,8 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
         return list(added.columns)
 
     with atomic_folder(args.out) as draft, connected(args.scheduler):
-        added, *_ = dask.compute(
-            *(dask.delayed(write)(part, draft / f"part.{k}.parquet") for k, part in enumerate(parts))
+        added, *_ = compute(
+            *(delayed(write)(part, draft / f"part.{k}.parquet") for k, part in enumerate(parts))
         )
     n_rows = sum(part.fragment.count_rows() for part in parts)
     summary = {"rows": n_rows, "added": added, "out": str(args.out)}

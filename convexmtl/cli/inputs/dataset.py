@@ -94,11 +94,12 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
     for name in exposure:
         X[name] = _amounts(table.column(name), kept, "exposure")
     by, hidden = _holdout_kind(args.holdout_by or "rows", table)
-    if hidden := [name for name in hidden if name not in X]:
-        column = table.column(hidden[0])
-        if column.name in targets:
+    hidden = [name for name in hidden if name not in X]
+    for name in hidden:
+        if name in targets:
             raise ValueError(f"--holdout-by {by}: rows cannot be held out by their target")
-        X[column.name] = column.quantities() if column.is_quantity() else column.labels()
+        cells = table.column(name)
+        X[name] = cells.quantities() if cells.is_quantity() else cells.labels()
     return Dataset(
         X[kept],
         y[kept],
@@ -146,7 +147,8 @@ def _holdout_kind(by: str, table: Table) -> tuple[str, list[str]]:
 def _amounts(column: Column, kept: pd.Series, role: str) -> pd.Series:
     values = column.numbers()
     if (bad := kept & ~(values >= 0)).any():
-        found = "no value" if values.isna()[row := bad.idxmax()] else f"{values[row]:g}"
+        row, value = next(iter(values[bad].items()))
+        found = "no value" if pd.isna(value) else f"{value:g}"
         raise ValueError(
             f"{column.path}, row {row}: column {column.name!r} has {found}, but each {role} must be 0 or more"
         )

@@ -35,7 +35,7 @@ def check_options(args: Namespace) -> None:
 
 def multilinear(args: Namespace, data: Dataset) -> Any:
     given = _given(args)
-    columns = [*data.X.columns, *(name for side in data.sides for name in side.attributes)]
+    columns = [*data.X.columns, *(str(name) for side in data.sides for name in side.attributes)]
     options = {name: given[name] for name in _AS_GIVEN if name in given}
     options |= {name: _WORDS[given[name]] for name in ("effects", "refine") if name in given}
     for name in {"curves", "ordered"} & given.keys():

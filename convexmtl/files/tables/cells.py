@@ -63,7 +63,8 @@ class Column:
         """Like `labels`, but dates are spelled as 2024-12-31, which the estimators can put in order."""
         if self.date_layout() in (None, ISO):
             return self.labels()
-        dates = pd.Series(pd.to_datetime(*self._readings.values(), unit="s").round("us"))
+        (seconds,) = self._readings.values()
+        dates = pd.to_datetime(pd.Series(seconds), unit="s").dt.round("us")
         return self._categories(dates.map(label_key, na_action="ignore"))
 
     def date_layout(self) -> str | None:
@@ -168,7 +169,7 @@ class Column:
     @cached_property
     def _factorised(self) -> tuple[NDArray[np.intp], pd.Series]:
         cells = self.cells
-        if cells.dtype == object and (uncomputed := cells.map(type).eq(Uncomputed).to_numpy()).any():
+        if cells.dtype == object and (uncomputed := cells.map(type).isin([Uncomputed]).to_numpy()).any():
             raise ValueError(
                 f"{self._locate(uncomputed)}, a formula whose value is not in the file: open the workbook in "
                 "a spreadsheet program, recalculate it and save it"
