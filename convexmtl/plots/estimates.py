@@ -16,14 +16,19 @@ _LOG_SPAN = 50  # from the least value to the greatest, past which the axis is l
 _UNITS = {"identity": "", "log": " (log)", "logit": " (log odds)"}
 
 
-def curves(model: Any) -> Figure:
-    """Each curve of a feature, and each trend along an ordered column, with its band. The largest come first."""
+def curves(model: Any, dates: Sequence[Any] = ()) -> Figure:
+    """Each curve of a feature, and each trend along an ordered column, with its band. The largest come first.
+
+    `dates` names the features whose values are seconds since 1970.
+    """
     found = sorted(model.curves_.items(), key=lambda each: -np.ptp(each[1]["estimate"]))[:_MAX_PANELS]
     if not found:
         raise ValueError("the model has no curves or trends: every feature acts linearly")
     figure, panels = new_figure(*[HEIGHT if len(found) == 1 else 2.7] * len(found))
     for axes, (name, curve) in zip(panels, found, strict=True):
         values = curve["value"] if curve["value"].dtype.kind in "iufM" else curve["value"].map(plain)
+        if name in dates and values.dtype.kind == "f":
+            values = pd.to_datetime(values, unit="s")
         axes.fill_between(values, curve["low"], curve["high"], color=BLUE, alpha=0.2, lw=0)
         axes.plot(values, curve["estimate"], color=BLUE)
         axes.set(xlabel=plain(name))
@@ -32,14 +37,14 @@ def curves(model: Any) -> Figure:
         elif values.dtype.kind in "iuf":
             axes.locator_params("x", nbins=4)
         else:
-            axes.tick_params("x", labelrotation=45)
+            axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick")
     for axes in panels[::3]:
         axes.set_ylabel(f"effect{_UNITS[model.link_]}")
     return figure
 
 
 def offsets(model: Any, columns: Sequence[Any] | None = None) -> Figure:
-    """A caterpillar plot for each task column, or those in `columns`: its labels' offsets in order, with their intervals."""
+    """A caterpillar plot of each task column, or of `columns`: its labels' offsets in order, with intervals."""
     names = (model.tasks_ if columns is None else columns)[:_MAX_PANELS]
     found = {name: model.level_effects(name).sort_values("offset") for name in names}
     if not found:

@@ -114,7 +114,13 @@ def filled_lines(filled: ArrayLike, missing: ArrayLike, std: ArrayLike) -> Figur
         place, holes = np.arange(values.shape[1]), absent[k]
         axes.plot(place, values[k], color="#bbbbbb", lw=0.7)
         axes.plot(place[~holes], values[k, ~holes], ".", color=BLUE, ms=3, label="observed")
-        bars: dict[str, Any] = {"ecolor": ORANGE, "elinewidth": 1.2, "color": COLOURS[1], "ms": 3, "label": "filled"}
+        bars: dict[str, Any] = {
+            "ecolor": ORANGE,
+            "elinewidth": 1.2,
+            "color": COLOURS[1],
+            "ms": 3,
+            "label": "filled",
+        }
         axes.errorbar(place[holes], values[k, holes], 2 * errors[k, holes], fmt=".", **bars)
         axes.set_ylabel(f"[{k}, …]")
         axes.locator_params("x", integer=True)

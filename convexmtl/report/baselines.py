@@ -8,8 +8,8 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.report.labelled import Labelled
-from convexmtl.report.scores import Outcome
-from convexmtl.report.uses import Uses
+from convexmtl.report.scores import Scoring
+from convexmtl.report.uses import UseCases
 
 OVERALL = "the overall mean"
 _LEAST_COUNT = 0.5  # in a group's total, as under Jeffreys' prior: a mean of 0 has no finite deviance
@@ -24,12 +24,12 @@ class Totals:
     unit: float  # the mean weight of a row
 
     @classmethod
-    def of(cls, kept: Labelled, uses: Uses, outcome: Outcome) -> Totals:
+    def of(cls, kept: Labelled, uses: UseCases, scoring: Scoring) -> Totals:
         cells_of, n_cells = uses.cells_of, uses.n_cells
 
         def of_part(part: Labelled) -> tuple[Ints, Floats, float, int]:
-            y, weights = outcome.encode(part.targets), part.row_weights[:, None, None]
-            sizes = weights * outcome.exposures(part.X)[:, None, None] * ~np.isnan(y)
+            y, weights = scoring.encode(part.targets), part.row_weights[:, None, None]
+            sizes = weights * scoring.exposures(part.X)[:, None, None] * ~np.isnan(y)
             cells, row = np.unique(cells_of(part), return_inverse=True)
             both = _sums(row, np.stack([np.nan_to_num(weights * y), sizes], axis=1), len(cells))
             return cells, both, weights.sum(), len(weights)
@@ -38,17 +38,17 @@ class Totals:
         totals = _sums(np.concatenate(cells), np.concatenate(both), n_cells)
         return cls(totals[:, 0], totals[:, 1], sum(weights) / sum(counts))
 
-    def rules(self, uses: Uses, outcome: Outcome, time: Hashable | None) -> Iterator[tuple[str, Floats]]:
+    def rules(self, uses: UseCases, scoring: Scoring, time: Hashable | None) -> Iterator[tuple[str, Floats]]:
         """Each rule in words, and its prediction for every cell, per unit of exposure."""
         tasks = [name for name in uses.tasks if name != time]
         groupings = {f"each {name}'s": [name] for name in tasks}
         if len(tasks) > 1:
             groupings[f"each {'series' if time is not None else 'task'}'s"] = tasks
-        mean = self._smoothed(outcome)
+        mean = self._smoothed(scoring)
         yield OVERALL, mean(uses.groups([]), True)
         for whose, columns in groupings.items():
             yield (
-                f"{whose} {'mean' if outcome.exposure is None else 'rate'}",
+                f"{whose} {'mean' if scoring.exposure is None else 'rate'}",
                 mean(uses.groups(columns), True),
             )
         if time is not None:
@@ -59,14 +59,16 @@ class Totals:
                 np.fmax.at(latest, group, place)
                 yield f"{whose} last value", mean(group, (place == latest[group])[:, :, None])
 
-    def _smoothed(self, outcome: Outcome) -> Callable[[Ints, Any], Floats]:
+    def _smoothed(self, scoring: Scoring) -> Callable[[Ints, Any], Floats]:
         """A group without rows gets the overall mean. For classes, that counts as one more row in each."""
         overall = self.sums.sum(axis=0) / self.sizes.sum(axis=0)
-        prior = self.unit * (outcome.classes is not None)
+        prior = self.unit * (scoring.classes is not None)
 
         def mean(group: Ints, used: Any) -> Floats:
-            sums, sizes = (_sums(group, each * used, int(group.max()) + 1) for each in (self.sums, self.sizes))
-            if outcome.leading == "deviance":
+            sums, sizes = (
+                _sums(group, each * used, int(group.max()) + 1) for each in (self.sums, self.sizes)
+            )
+            if scoring.leading == "deviance":
                 sums = sums.clip(min=_LEAST_COUNT * self.unit)
             means = np.broadcast_to(overall, sums.shape).copy()
             return np.divide(sums + prior * overall, sizes + prior, out=means, where=sizes > 0)[group]

@@ -18,6 +18,7 @@ def summarise(model: Fitted, holdout: Holdout | None = None) -> Facts:
     fits = tensor_fits(model)
     facts |= {
         "rows": model.n_rows_,
+        "n_targets": len(model.model_.targets or [None]),
         "tasks": {str(name): len(levels) for name, levels in model.levels_.items()},
         "observed_tasks": len(model.task_counts_),
         "possible_tasks": math.prod(len(model.levels_[name]) for name in crossed_modes(model)),
@@ -38,7 +39,7 @@ def _holdout_facts(holdout: Holdout) -> Facts:
     return {
         "kind": holdout.by,
         "rows": len(holdout.observed),
-        "leading_score": holdout.outcome.leading,
+        "leading_score": holdout.scoring.leading,
         "scores": holdout.scores(),
         "by": {by: each.scores() for by, each in kinds.items()},
         "kinds": {

@@ -9,6 +9,7 @@ from convexmtl.report.wording import SCORES, listed, number, score_text, varianc
 
 _MAX_TARGETS = 3  # that get sentences of their own
 _MAX_NAMED = 3  # effects or terms in a sentence
+_DAY = 86_400  # seconds, in which dates count
 _LARGEST_LOG = 700  # whose exponential is a float
 _POOR_COVERAGE = 0.8  # of 90 % intervals: twice the misses that they promise
 
@@ -56,17 +57,22 @@ def _slopes(facts: Facts) -> Iterator[str]:
     for name in sorted(clear, key=lambda name: clear[name]["std_error"] / abs(clear[name]["estimate"])):
         if name not in curved:
             surest.setdefault(name.partition("=")[0], name)
-    target = f"{facts['targets'][0]} is" if len(facts.get("targets", ())) == 1 else "the target is"
+    names = facts.get("targets") or list(facts.get("holdout", {}).get("scores", ["0"]))
+    target = "the target is" if names == ["0"] else f"{names[0]} is"
+    link = "identity" if facts.get("loss") == "hinge" else facts.get("link", "")
     if "classes" in facts:
-        target = f"the odds of {facts['classes'][-1]} are" if facts["link"] == "logit" else "the score is"
-    for column, name in list(surest.items())[:_MAX_NAMED]:
+        target = ("the odds of {} are" if link == "logit" else "the score of {} is").format(
+            facts["classes"][-1]
+        )
+    for column, name in list(surest.items())[: _MAX_NAMED * (facts["n_targets"] == 1)]:
+        step, unit = (_DAY, "day") if name in facts.get("dates", ()) else (1, "unit")
         ends = sorted([clear[name]["low"], clear[name]["high"]], key=abs)
-        size, least, most = (_size(each, facts["link"]) for each in (clear[name]["estimate"], *ends))
+        size, least, most = (_size(step * each, link) for each in (clear[name]["estimate"], *ends))
         change = f"{target} {size} {'higher' if ends[0] > 0 else 'lower'}"
         if name != column:
             change = f"Where {name.replace('=', ' is ', 1)}, {change} than average"
         else:
-            change = f"{'Where' if name.endswith(' is missing') else 'With each unit of'} {name}, {change}"
+            change = f"{'Where' if name.endswith(' is missing') else f'With each {unit} of'} {name}, {change}"
         yield f"{change} (95 % interval: {least} to {most})."
     if curved:
         yield f"A curve or a trend describes the effect of {listed(curved)}."

@@ -14,10 +14,10 @@ from scipy.special import stdtrit
 from convexmtl import progress
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.report.baselines import OVERALL, Totals
-from convexmtl.report.labelled import Choice, Labelled
+from convexmtl.report.labelled import Labelled, RowFilter
 from convexmtl.report.refitting import Refitter
-from convexmtl.report.scores import Outcome, Scores, jackknife
-from convexmtl.report.uses import Use, Uses, draws
+from convexmtl.report.scores import Scores, Scoring, jackknife
+from convexmtl.report.uses import UseCase, UseCases, draws
 
 _MAX_SCORED_ROWS = 200_000  # of a Dask table, since they are scored in memory
 
@@ -32,7 +32,7 @@ class Holdout:
     by: str
     use: str  # in words
     baseline: str  # in words
-    outcome: Outcome
+    scoring: Scoring
     observed: pd.DataFrame
     forecasts: dict[str, Floats]
     covered: NDArray[np.bool_] | None  # whether the model's interval held each target
@@ -47,7 +47,7 @@ class Holdout:
 
     @property
     def classifying(self) -> bool:
-        return self.outcome.classes is not None
+        return self.scoring.classes is not None
 
     @property
     def predicted(self) -> NDArray[Any]:
@@ -77,12 +77,12 @@ class Holdout:
         return verdicts
 
     def _decided(self, who: str) -> NDArray[Any]:
-        forecast, classes = self.forecasts[who], self.outcome.classes
+        forecast, classes = self.forecasts[who], self.scoring.classes
         return forecast[:, :, 0] if classes is None else classes[forecast.argmax(axis=2)]
 
     @cached_property
     def _scored(self) -> dict[str, tuple[dict[str, Scores], int]]:
-        y = self.outcome.encode(self.observed)
+        y = self.scoring.encode(self.observed)
         known = ~np.isnan(y[:, :, 0]) & (self.weights > 0)[:, None]
         return {
             str(name): self._score(y, np.flatnonzero(known[:, k]), k)
@@ -92,13 +92,13 @@ class Holdout:
 
     def _score(self, y: Floats, rows: Ints, k: int) -> tuple[dict[str, Scores], int]:
         def of(who: str, rows: Ints) -> Scores:
-            return self.outcome.scores(y[rows, k], self.forecasts[who][rows, k], self.weights[rows])
+            return self.scoring.scores(y[rows, k], self.forecasts[who][rows, k], self.weights[rows])
 
         def of_model(rows: Ints) -> Scores:
-            scores, theirs = of("model", rows), of("baseline", rows)[self.outcome.leading]
+            scores, theirs = of("model", rows), of("baseline", rows)[self.scoring.leading]
             if self.covered is not None:
                 scores["coverage"] = float(self.covered[rows, k].mean())
-            return scores | {"gain": 1 - scores[self.outcome.leading] / theirs if theirs > 0 else np.nan}
+            return scores | {"gain": 1 - scores[self.scoring.leading] / theirs if theirs > 0 else np.nan}
 
         errors, freedom = jackknife(lambda chosen: of_model(rows[chosen]), self.units[rows])
         others = {who: of(who, rows) for who in ("pooled", "baseline")}
@@ -133,13 +133,13 @@ def hold_out(
         raise ValueError(f"share must be between 0 and 1, such as 0.2, not {share}")
     data = Labelled.of(X, y, sample_weight)
     refitter = Refitter(model, data, hidden)
-    uses = Uses(data, refitter, by, share, seed)
+    uses = UseCases(data, refitter, by, share, seed)
     leading = _imitate(uses.leading(), uses, refitter)
     scored = []
     for use in uses.allowed(refitter.ordered) if others else ():
         try:
             scored += (
-                [_imitate(use, uses, refitter, leading.outcome)]
+                [_imitate(use, uses, refitter, leading.scoring)]
                 if use.words != leading.use and use.by != leading.by
                 else []
             )
@@ -148,33 +148,33 @@ def hold_out(
     return replace(leading, others=tuple(scored))
 
 
-def _imitate(use: Use, uses: Uses, refitter: Refitter, outcome: Outcome | None = None) -> Holdout:
-    """Without an `outcome`, the first fit says how the predictions are scored."""
+def _imitate(use: UseCase, uses: UseCases, refitter: Refitter, scoring: Scoring | None = None) -> Holdout:
+    """Without a `scoring`, the first fit says how the predictions are scored."""
     progress.report(f"scoring {use.words}")
     held, forecasts, rules, covered, units = [], [], [], [], []
     for fold in use.folds:
         kept = uses.data.where(lambda part, fold=fold: ~fold(part))  # type: ignore[misc]
         held.append(rows := _gathered(fold, uses))
         fitted = refitter.fit(kept)
-        outcome = outcome or refitter.outcome(fitted, rows)
-        exposures, cells = outcome.exposures(rows.X)[:, None, None], uses.cells_of(rows)
-        found = Totals.of(kept, uses, outcome).rules(uses, outcome, use.time)
+        scoring = scoring or refitter.scoring(fitted, rows)
+        exposures, cells = scoring.exposures(rows.X)[:, None, None], uses.cells_of(rows)
+        found = Totals.of(kept, uses, scoring).rules(uses, scoring, use.time)
         rules.append({words: rates[cells] * exposures for words, rates in found})
-        pooled = refitter.pooled(kept, rows, outcome)
-        forecast, within = refitter.forecast(fitted, rows, outcome)
+        pooled = refitter.pooled(kept, rows, scoring)
+        forecast, within = refitter.forecast(fitted, rows, scoring)
         forecasts.append((forecast, rules[-1][OVERALL] if pooled is None else pooled))
         covered += [] if within is None else [within]
         units.append(use.units(rows))
-    assert outcome is not None
+    assert scoring is not None
     rows = Labelled.joined(held)
     candidates = {words: np.concatenate([each[words] for each in rules]) for words in rules[0]}
-    words, baseline = _strongest(candidates, rows, outcome)
+    words, baseline = _strongest(candidates, rows, scoring)
     ours, pooled = map(np.concatenate, zip(*forecasts, strict=True))
     return Holdout(
         use.by,
         use.words,
         words,
-        outcome,
+        scoring,
         rows.targets,
         {"model": ours, "pooled": pooled, "baseline": baseline},
         np.concatenate(covered) if covered else None,
@@ -183,7 +183,7 @@ def _imitate(use: Use, uses: Uses, refitter: Refitter, outcome: Outcome | None =
     )
 
 
-def _gathered(fold: Choice, uses: Uses) -> Labelled:
+def _gathered(fold: RowFilter, uses: UseCases) -> Labelled:
     """The held-out rows in memory; of a large Dask table, a sample of them."""
     rate, seed = _MAX_SCORED_ROWS / (uses.share * uses.n_rows), uses.seed + 1
     held = uses.data.where(fold)
@@ -195,19 +195,19 @@ def _gathered(fold: Choice, uses: Uses) -> Labelled:
     return rows
 
 
-def _strongest(rules: dict[str, Floats], held: Labelled, outcome: Outcome) -> tuple[str, Floats]:
+def _strongest(rules: dict[str, Floats], held: Labelled, scoring: Scoring) -> tuple[str, Floats]:
     """The rule with the best leading score. Choosing it on the held-out rows can only favour the baseline."""
-    y, weights = outcome.encode(held.targets), held.row_weights
+    y, weights = scoring.encode(held.targets), held.row_weights
     known = ~np.isnan(y[:, :, 0]) & (weights > 0)[:, None]
     targets = [(k, rows) for k, rows in enumerate(known.T) if rows.any()]
-    if outcome.quantile is not None:  # a mean is no quantile, so each rule is shifted to be one
+    if scoring.quantile is not None:  # a mean is no quantile, so each rule is shifted to be one
         for forecast in rules.values():
             for k, rows in targets:
-                forecast[:, k] += np.quantile((y - forecast)[rows, k], outcome.quantile)
+                forecast[:, k] += np.quantile((y - forecast)[rows, k], scoring.quantile)
 
     def loss(words: str) -> float:
-        scores = [outcome.scores(y[rows, k], rules[words][rows, k], weights[rows]) for k, rows in targets]
-        return float(np.log([each[outcome.leading] or np.finfo(float).tiny for each in scores]).sum())
+        scores = [scoring.scores(y[rows, k], rules[words][rows, k], weights[rows]) for k, rows in targets]
+        return float(np.log([each[scoring.leading] or np.finfo(float).tiny for each in scores]).sum())
 
     best = min(rules, key=loss)
     return best, rules[best]

@@ -14,7 +14,7 @@ from convexmtl.columns.frames import is_dask
 from convexmtl.columns.labels import factorize
 from convexmtl.core.arrays import Floats, Ints, as_floats
 
-type Choice = Callable[[Labelled], NDArray[np.bool_]]  # says which rows of a partition
+type RowFilter = Callable[[Labelled], NDArray[np.bool_]]  # says which rows of a partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Labelled:
 
         return list(compute(*self._mapped(function, self.head).to_delayed()))
 
-    def where(self, chosen: Choice) -> Labelled:
+    def where(self, chosen: RowFilter) -> Labelled:
         if not self.is_lazy:
             rows = chosen(self)
             return Labelled(*(None if each is None else each[rows] for each in self._fields))

@@ -31,7 +31,7 @@ def render_report(model: Any, holdout: Holdout | None, facts: Facts, title: str)
     shown = list(wording.fits(facts).items())[:_MAX_FITS]
     body = [bullets(findings(facts)), *(_accuracy(facts) if holdout else ())]
     for suffix, own in shown:
-        body += [tag("h2", f"What the data say{suffix}"), *_effects(own, fits.get(suffix))]
+        body += [tag("h2", f"What the data say{suffix}"), *_effects(facts | own, fits.get(suffix))]
     if len(fits) > _MAX_FITS:
         body.append(tag("p", f"The first {_MAX_FITS} of {len(fits)} classes are described."))
     body += _errors(holdout) if holdout else ()
@@ -68,14 +68,18 @@ def _effects(facts: Facts, fit: Any) -> Iterator[str]:
             "“identity” none; the others come from the side tables, from which tasks have rows, or from the responses.",
         )
         return
-    scale = _SCALES[facts["link"]]
+    scale = "on the classifier's score" if facts["loss"] == "hinge" else _SCALES[facts["link"]]
+    if facts["n_targets"] > 1:
+        scale += " (averaged over the targets; in their standard deviations if their units differ)"
     if facts["shared"]:
         yield tag(
             "p",
             f"Shared effects hold for an average task, {scale}. They are associations, and need not be causes.",
         )
     if facts["curves"]:
-        yield picture(plots.curves(fit), f"Curves and trends, {scale}, with 95 % bands.")
+        yield picture(
+            plots.curves(fit, facts.get("dates", ())), f"Curves and trends, {scale}, with 95 % bands."
+        )
     if unordered := [name for name in fit.tasks_ if str(name) not in facts["curves"]]:
         caption = (
             f"Each label's offset, {scale}, with its 95 % interval. For a table of them and their slopes, run "
@@ -92,7 +96,7 @@ def _errors(holdout: Holdout) -> Iterator[str]:
         observed, predicted, counts = (
             holdout.observed,
             holdout.predicted,
-            holdout.outcome.leading == "deviance",
+            holdout.scoring.leading == "deviance",
         )
         figure = plots.predicted_against_observed(observed, predicted, counts=counts)
         yield picture(figure, "Predicted against observed. The dotted line is perfect.")
@@ -103,8 +107,8 @@ def _errors(holdout: Holdout) -> Iterator[str]:
         return
     known = holdout.observed.notna().to_numpy()
     observed = holdout.observed.to_numpy()[known]
-    if holdout.outcome.leading == "log_loss":
-        figure = plots.calibration(observed, holdout.forecasts["model"][known], holdout.outcome.classes)
+    if holdout.scoring.leading == "log_loss":
+        figure = plots.calibration(observed, holdout.forecasts["model"][known], holdout.scoring.classes)
         yield picture(
             figure, "Calibration: how often the class came, with 95 % intervals. The dotted line is perfect."
         )

@@ -18,7 +18,7 @@ from convexmtl.fitted import tensor_fits
 from convexmtl.multilinear.base import Multilinear
 from convexmtl.multilinear.regressor import MultilinearRegressor
 from convexmtl.report.labelled import Labelled
-from convexmtl.report.scores import Outcome
+from convexmtl.report.scores import Scoring
 
 LEVEL = 0.9  # of the intervals whose coverage is scored
 
@@ -61,13 +61,13 @@ class Refitter:
         self.ordered += [name for fit in tensor_fits(fitted).values() for name in fit.ordered_]
         return fitted
 
-    def outcome(self, fitted: Any, held: Labelled) -> Outcome:
+    def scoring(self, fitted: Any, held: Labelled) -> Scoring:
         """Whole numbers of 0 or more get the deviance too, but it leads only if the model fitted counts."""
         leading = _LEADING.get(self._loss.name, "rmse")
         if self.classifying:
-            return Outcome(leading, fitted.model_.classes)
-        y, counts = Outcome(leading).encode(held.targets), self._multilinear and fitted.counts_
-        return Outcome(
+            return Scoring(leading, fitted.model_.classes)
+        y, counts = Scoring(leading).encode(held.targets), self._multilinear and fitted.counts_
+        return Scoring(
             "deviance" if counts else leading,
             exposure=self.exposure,
             quantile=self._loss.q if isinstance(self._loss, Quantile) else None,
@@ -75,19 +75,19 @@ class Refitter:
         )
 
     def forecast(
-        self, fitted: Any, held: Labelled, outcome: Outcome
+        self, fitted: Any, held: Labelled, scoring: Scoring
     ) -> tuple[Floats, NDArray[np.bool_] | None]:
         """The predictions, and whether each interval holds its target."""
-        X, y = held.X[self._seen], outcome.encode(held.targets)[:, :, 0]
+        X, y = held.X[self._seen], scoring.encode(held.targets)[:, :, 0]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnseenLabelWarning)  # new labels are the very point
-            forecast = _forecast(fitted, X, outcome)
+            forecast = _forecast(fitted, X, scoring)
             if self.classifying:
                 return forecast, None
             low, high = (end.reshape(y.shape) for end in fitted.model_.predict_interval(X, LEVEL))
         return forecast, (low <= y) & (y <= high)
 
-    def pooled(self, kept: Labelled, held: Labelled, outcome: Outcome) -> Floats | None:
+    def pooled(self, kept: Labelled, held: Labelled, scoring: Scoring) -> Floats | None:
         """None if there are no features, so that the pooled model is the overall mean."""
         shown, sides = self._shown, self._sides
         labels = list({*self.tasks, *(side.column for side in sides)})
@@ -105,13 +105,13 @@ class Refitter:
             rows = Labelled(X, y, kept.weights)
             rows = rows if kept.y.ndim == 1 else rows.where(lambda part: part.y.notna().to_numpy())
             fitted = clone(self._pooled).fit(rows.X, rows.y, sample_weight=rows.weights)
-            forecasts.append(_forecast(fitted, new, outcome))
+            forecasts.append(_forecast(fitted, new, scoring))
         return np.concatenate(forecasts, axis=1)
 
 
-def _forecast(fitted: Any, X: pd.DataFrame, outcome: Outcome) -> Floats:
+def _forecast(fitted: Any, X: pd.DataFrame, scoring: Scoring) -> Floats:
     model = fitted.model_
-    if outcome.classes is None or (probabilities := model.probabilities(X)) is None:
-        return outcome.encode(pd.DataFrame(model.predict(X)))
-    known = np.nan_to_num(outcome.encode(pd.DataFrame(model.classes)))[:, 0]  # a copy may lack a class
+    if scoring.classes is None or (probabilities := model.probabilities(X)) is None:
+        return scoring.encode(pd.DataFrame(model.predict(X)))
+    known = np.nan_to_num(scoring.encode(pd.DataFrame(model.classes)))[:, 0]  # a copy may lack a class
     return np.asarray(probabilities.reshape(len(X), -1, len(known)) @ known)

@@ -23,7 +23,7 @@ _LEAST_SHARE = 1e-9  # of a probability, or of the mean count, so that one bad r
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Scoring:
     """What is predicted, and `leading`, the score that suits the model's loss. Lower is better."""
 
     leading: str
@@ -89,7 +89,10 @@ def _class_scores(y: Floats, p: Floats, w: Floats, *, probabilities: bool) -> Sc
     right, shares = y[np.arange(len(y)), p.argmax(axis=1)], w @ y
     present = np.flatnonzero(shares)
     recalls = (w * right) @ y[:, present] / shares[present]
-    scores: dict[str, Any] = {"accuracy": w @ right, "balanced_accuracy": recalls.mean() if len(present) else np.nan}
+    scores: dict[str, Any] = {
+        "accuracy": w @ right,
+        "balanced_accuracy": recalls.mean() if len(present) else np.nan,
+    }
     if not probabilities:
         return {name: float(value) for name, value in (scores | {"error_rate": 1 - w @ right}).items()}
     scores["log_loss"] = -w @ np.log((y * p).sum(axis=1).clip(min=_LEAST_SHARE))

@@ -15,7 +15,7 @@ from convexmtl.columns.frames import as_numbers
 from convexmtl.columns.labels import native
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.order import Order
-from convexmtl.report.labelled import Choice, Labelled
+from convexmtl.report.labelled import Labelled, RowFilter
 from convexmtl.report.refitting import Refitter
 
 _TIME = "(?:date|datetime|time|timestamp|year|quarter|month|week|day|period|wave)s?"
@@ -24,17 +24,17 @@ _SKETCH_ROWS = 2_000  # of each partition, among which copies are looked for
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class UseCase:
     """Each of the `folds` is held out in turn. Rows with the same number in `units` leave together."""
 
     by: str
     words: str
-    folds: Sequence[Choice]
+    folds: Sequence[RowFilter]
     units: Callable[[Labelled], Ints]
     time: Hashable | None = None
 
 
-class Uses:
+class UseCases:
     """A *cell* is a distinct combination of the task columns and of the others by which rows may be held out."""
 
     def __init__(self, data: Labelled, refitter: Refitter, by: Hashable, share: float, seed: int) -> None:
@@ -53,15 +53,15 @@ class Uses:
         self._cells = found[0][0].append([keys for keys, _ in found[1:]]).unique()
         self.n_rows = sum(size for _, size in found)
 
-    def leading(self) -> Use:
+    def leading(self) -> UseCase:
         """The use that `by` names."""
         if self._asked:
             return self._last(self._asked[0]) if self._latest else self._labels(self._asked[0])
         return self._rows() if self._by == "rows" else self._whole_tasks()
 
-    def allowed(self, ordered: Iterable[Hashable]) -> list[Use]:
+    def allowed(self, ordered: Iterable[Hashable]) -> list[UseCase]:
         """Every use for which the table has enough labels. `ordered` names more columns that have a last."""
-        makers: list[Callable[[], Use]] = [self._rows]
+        makers: list[Callable[[], UseCase]] = [self._rows]
         if len(self.tasks) > 1 and self._tasks_have_rows:
             makers.append(self._whole_tasks)
         makers += [partial(self._labels, name) for name in self.tasks]
@@ -112,12 +112,12 @@ class Uses:
     def _tasks_have_rows(self) -> bool:
         return bool(self.n_rows >= _FEW_ROWS * (self.groups(self.tasks).max() + 1))
 
-    def _rows(self) -> Use:
+    def _rows(self) -> UseCase:
         known = "new rows of known tasks" if self._tasks_have_rows else "random holes in the grid of tasks"
         words, share, seed = known if self.tasks else "new rows", self.share, self.seed
         if self.data.is_lazy:
             copied = _has_copies(self.data)
-            return Use(
+            return UseCase(
                 "rows",
                 words,
                 [lambda part: draws(part, seed, alike=copied) < share],
@@ -131,9 +131,9 @@ class Uses:
         if self._classifying and self.data.y.ndim == 1:  # one row of each class goes last, and so is fitted
             order = order[np.argsort(~self.data.y.iloc[order].duplicated().to_numpy(), kind="stable")]
         held = np.isin(original, order[:n_held])
-        return Use("rows", words, [lambda _: held], lambda _: original[held])
+        return UseCase("rows", words, [lambda _: held], lambda _: original[held])
 
-    def _whole_tasks(self) -> Use:
+    def _whole_tasks(self) -> UseCase:
         """One task of each label stays, so that a held-out task's labels are all known."""
         if len(self.tasks) == 1:
             return self._labels(self.tasks[0], "tasks")
@@ -147,7 +147,7 @@ class Uses:
         held = task[cells[spare][: max(2, round(self.share * len(cells)))]]
         return self._use("tasks", "tasks with no rows", task, [np.isin(task, held)])
 
-    def _labels(self, name: Hashable, by: str | None = None) -> Use:
+    def _labels(self, name: Hashable, by: str | None = None) -> UseCase:
         """Two labels at least are scored, since one tells nothing of the uncertainty; if need be, in turn."""
         label = self.groups([name])
         order = np.random.default_rng(self.seed).permutation(label.max() + 1)
@@ -158,7 +158,7 @@ class Uses:
         masks = [np.isin(label, held) for held in folds]
         return self._use(by or str(name), f"new labels of {name}", label, masks)
 
-    def _last(self, name: Hashable) -> Use:
+    def _last(self, name: Hashable) -> UseCase:
         place = self.places(name)
         periods = np.unique(place[~np.isnan(place)])
         if len(periods) < 3:
@@ -169,10 +169,12 @@ class Uses:
         units = series if series.any() else np.searchsorted(periods, place)
         return self._use(f"last:{name}", words, units, [place >= periods[-n_held]], name)
 
-    def _use(self, by: str, words: str, units: Ints, held: list[NDArray[np.bool_]], time: Hashable | None = None) -> Use:
+    def _use(
+        self, by: str, words: str, units: Ints, held: list[NDArray[np.bool_]], time: Hashable | None = None
+    ) -> UseCase:
         cells_of = self.cells_of
         folds = [lambda part, cells=cells: cells[cells_of(part)] for cells in held]
-        return Use(by, words, folds, lambda part: units[cells_of(part)], time)
+        return UseCase(by, words, folds, lambda part: units[cells_of(part)], time)
 
 
 class _TooFew(ValueError):

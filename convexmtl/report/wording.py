@@ -7,7 +7,7 @@ from convexmtl.report.facts import Facts
 from convexmtl.report.refitting import LEVEL
 
 type Lines = Iterator[tuple[str, str]]
-type Cells = list[list[str]]
+type TextTable = list[list[str]]
 
 SCORES = {
     "explained_variance": "explained variance",
@@ -73,7 +73,7 @@ def data_rows(facts: Facts) -> Lines:
         yield "Left out", f"{listed(n for n, why in left_out_columns.items() if why == reason)} ({reason})"
 
 
-def holdout_tables(facts: Facts) -> Iterator[Cells]:
+def holdout_tables(facts: Facts) -> Iterator[TextTable]:
     """For each target, a row for each use: the leading score beside its rivals', and one or two others."""
     holdout = facts.get("holdout", {})
     for target in list(holdout.get("scores", ()))[:_MAX_TARGETS]:
@@ -93,7 +93,7 @@ def holdout_tables(facts: Facts) -> Iterator[Cells]:
         yield rows
 
 
-def score_tables(facts: Facts) -> Iterator[Cells]:
+def score_tables(facts: Facts) -> Iterator[TextTable]:
     holdout = facts["holdout"]
     for by, kind in holdout["kinds"].items():
         for target, scores in list(holdout["by"][by].items())[:_MAX_TARGETS]:
@@ -111,14 +111,23 @@ def score_tables(facts: Facts) -> Iterator[Cells]:
             ]
 
 
-def shared_table(facts: Facts) -> Cells:
+def shared_table(facts: Facts) -> TextTable:
     """In the order of the features; of very many, the surest."""
     shared = facts.get("shared", {})
     surest = sorted(
         shared, key=lambda name: -abs(shared[name]["estimate"]) / (shared[name]["std_error"] or math.inf)
     )
     rows = [
-        [name + " (see its curve)" * (name in facts["curves"]), number(each["estimate"]), *_error_bars(each)]
+        [
+            name
+            + (
+                " (see its curve)"
+                if name in facts["curves"]
+                else " (per second)" * (name in facts.get("dates", ()))
+            ),
+            number(each["estimate"]),
+            *_error_bars(each),
+        ]
         for name, each in shared.items()
         if name in surest[:_MAX_NAMES]
     ]
@@ -137,7 +146,7 @@ def variances(facts: Facts) -> dict[str, float]:
     return dict(sorted(terms, key=lambda term: -term[1]))
 
 
-def variance_table(facts: Facts) -> Cells:
+def variance_table(facts: Facts) -> TextTable:
     terms = list(variances(facts).items())
     if rest := terms[_MAX_TERMS:]:
         terms[_MAX_TERMS:] = [(f"{len(rest)} more", sum(variance for _, variance in rest))]

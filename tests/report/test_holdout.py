@@ -137,7 +137,7 @@ def test_counts_get_the_deviance_and_a_baseline_of_rates(panel):
 def test_a_quantile_is_scored_by_the_pinball_loss(panel):
     holdout = hold_out(MultilinearRegressor(**QUICK, loss=Quantile(0.8)), *panel, others=False)
     expected = metrics.mean_pinball_loss(holdout.observed, holdout.predicted, alpha=0.8)
-    assert holdout.scores()["sold"]["model"][holdout.outcome.leading] == pytest.approx(expected)
+    assert holdout.scores()["sold"]["model"][holdout.scoring.leading] == pytest.approx(expected)
     assert (holdout.observed["sold"] <= holdout.forecasts["baseline"].ravel()).mean() == pytest.approx(
         0.8, abs=0.02
     )

@@ -100,6 +100,7 @@ def _describe(data: Dataset, model: Any) -> Facts:
         "rows": data.n_rows,
         "rows_left_out": data.rows_left_out,
         "targets": list(data.targets),
+        "dates": list(data.dates),
         "exposure": data.exposure,
         "weights": None if data.weights is None else data.weights.name,
         "columns": columns,

@@ -19,7 +19,7 @@ from convexmtl.cli.inputs.recipe import Recipe
 from convexmtl.cli.terminal import show
 from convexmtl.files.atomic import atomic_folder
 from convexmtl.files.tables.formats import TableFormat
-from convexmtl.files.tables.parquet import Part, as_pandas, find_parts, write_extended
+from convexmtl.files.tables.parquet import ParquetPart, as_pandas, find_parts, write_extended
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.table import Table
 
@@ -53,7 +53,10 @@ class Folder:
     def dataset(self) -> Dataset:
         """With X, the target and the weights as Dask collections."""
         sample, read = self.sample, self._read
-        target, weights = str(sample.targets.columns[0]), [] if sample.weights is None else [sample.weights.name]
+        target, weights = (
+            str(sample.targets.columns[0]),
+            [] if sample.weights is None else [sample.weights.name],
+        )
         kinds = {name: "number" if cells.dtype.kind == "f" else "label" for name, cells in sample.X.items()}
         recipe = Recipe(kinds | dict.fromkeys([target, *weights], "number"), dict(sample.dates))
         one_row = recipe.apply(replace(self._first, cells=self._first.cells.head(1)))
@@ -76,7 +79,7 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
         raise ValueError(f"{args.out} exists already: name a new folder for the predictions")
     parts, read = find_parts(args.table), partial(_as_table, args.table, table_format(args))
 
-    def write(part: Part, path: Path) -> list[str]:
+    def write(part: ParquetPart, path: Path) -> list[str]:
         rows = part.read()
         added = extend(read(rows)).cells.iloc[:, rows.num_columns :]
         write_extended(rows, added, path)

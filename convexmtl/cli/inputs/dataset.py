@@ -11,7 +11,7 @@ import pandas as pd
 from convexmtl.cli.inputs.feature_choice import FeatureChoice, checked_labels
 from convexmtl.cli.inputs.reading_options import read_main_table, side_files
 from convexmtl.cli.inputs.recipe import STACKED
-from convexmtl.cli.inputs.targets import read_targets
+from convexmtl.cli.inputs.target_columns import read_targets
 from convexmtl.columns import label_key
 from convexmtl.columns.sides import SideTable
 from convexmtl.core.losses import Loss

@@ -20,7 +20,7 @@ _PART_ROWS = 2_000_000  # a longer file is read one row group at a time, to boun
 
 
 @dataclass(frozen=True)
-class Part:
+class ParquetPart:
     """A file of a folder, or some of its rows, under the schema of the whole folder."""
 
     fragment: Any
@@ -35,7 +35,7 @@ class Part:
         return table
 
 
-def find_parts(folder: Path) -> list[Part]:
+def find_parts(folder: Path) -> list[ParquetPart]:
     """The parts with rows, part.2 before part.10. Names that start with . or _ hold no data."""
     root = folder.resolve().as_posix()
     with _reading(folder):
@@ -52,7 +52,7 @@ def find_parts(folder: Path) -> list[Part]:
         schema = pa.schema(f for f in (*schema, *partitioning.schema) if f.name not in _ROW_NUMBERS)
         dataset = ds.dataset(files, schema, partitioning=partitioning, partition_base_dir=root)
         parts = [
-            Part(piece, schema, in_paths)
+            ParquetPart(piece, schema, in_paths)
             for file in dataset.get_fragments()
             for piece in (file.split_by_row_group() if file.count_rows() > _PART_ROWS else [file])
             if piece.count_rows()
