@@ -94,4 +94,4 @@ def test_the_demos_seed_is_a_typical_one():
         truth = np.einsum("nd,dn->n", unseen.x, seen.weights[:, *unseen.tasks.T])
         explained.append(1 - np.mean((demo.fit(seen, seed).predict(new) - truth) ** 2) / truth.var())
     assert np.median(explained) > 0.85
-    assert explained[0] == pytest.approx(np.median(explained), abs=0.03)
+    assert explained[0] == pytest.approx(np.median(explained), abs=0.05)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from convexmtl import Huber, MultilinearRegressor, Quantile, Term, load
+from convexmtl import Huber, MultilinearRegressor, MultitaskImputer, Quantile, Term, load
 
 TASKS = ["shop", "season"]
 QUICK = {"tasks": TASKS, "norm": "ridge", "alpha": 0.1}
@@ -71,7 +71,9 @@ def test_holdout_by_picks_the_leading_use(run, sales):
 
 def test_dates_of_any_spelling_are_labels_in_order(run, sales):
     months = pd.Series(pd.date_range("2020-01-31", periods=20, freq="ME").repeat(15))
-    sales = sales.assign(season=months.dt.strftime("%d/%m/%Y"), sold=np.arange(300) // 15 + sales["sold"] / 20)
+    sales = sales.assign(
+        season=months.dt.strftime("%d/%m/%Y"), sold=np.arange(300) // 15 + sales["sold"] / 20
+    )
     sales.to_csv("sales.csv", index=False)
     run(FIT)
     sales.head(1).assign(season="01/10/2021", price=0).to_csv("new.csv", index=False)
@@ -85,3 +87,9 @@ def test_show_gives_the_summary_and_each_labels_numbers(run, sales):
     assert run("show model.npz --json").json["certificates"] == model.summary().certificates
     table, expected = run("show model.npz --levels SHOP").table.set_index("shop"), model.level_effects("shop")
     pd.testing.assert_frame_equal(table, expected, check_index_type=False)
+
+
+@pytest.mark.parametrize("line", ["predict imputer.npz sales.csv", "show imputer.npz"])
+def test_an_imputer_is_refused_by_name(run, sales, line):
+    MultitaskImputer().fit(sales[["price", "sold"]].head(12)).save("imputer.npz")
+    assert "is an imputer" in run(line).refusal()

@@ -18,7 +18,6 @@ from convexmtl.multilinear.regressor import MultilinearRegressor
 _SHAPE, _RANKS = (5, 8, 6), (2, 2, 2)
 _TASKS = ["task1", "task2"]
 _NOISE = 0.05
-_SHOWN = 2  # tasks whose slopes are printed
 _MODELS = {"pooled": "one pooled model", "multilinear": "the imputed slopes", "true": "the true slopes"}
 
 
@@ -54,8 +53,8 @@ def run(args: Namespace) -> int:
         "",
         *("  " + " ".join("?" if cell else "." for cell in row) for row in absent.T),
         "",
-        "The slopes of the first of them:",
-        *aligned(_slopes(model, seen.weights, np.argwhere(absent)[:_SHOWN])),
+        "The two of them with the largest slopes:",
+        *aligned(_slopes(model, seen.weights, np.argwhere(absent))),
         "",
         "Explained variance on new rows of all those tasks:",
         *aligned([f"  {words}", f"{100 * explained[name]:5.1f} %"] for name, words in _MODELS.items()),
@@ -107,7 +106,8 @@ def score(model: MultilinearRegressor, seen: Sample, unseen: Sample) -> tuple[di
 
 def _slopes(model: MultilinearRegressor, weights: Floats, tasks: Ints) -> Iterator[list[str]]:
     imputed = model.coef_
-    for first, second in tasks.tolist():
+    sizes = np.linalg.norm(weights[:, *tasks.T], axis=0)
+    for first, second in tasks[np.argsort(-sizes)[:2]].tolist():
         if (first, second) in imputed.index:  # a label may have lost all its tasks
             yield [
                 f"  task ({first}, {second})",

@@ -9,16 +9,16 @@ from typing import Any
 import pandas as pd
 
 from convexmtl.cli.inputs.reading_options import read_main_table
-from convexmtl.cli.inputs.recipe import STACKED, Recipe
+from convexmtl.cli.inputs.recipe import STACKED, Recipe, read_predicting_model
 from convexmtl.cli.outputs import check_table_output, deliver
 from convexmtl.columns import Levels
-from convexmtl.files.models import ModelFile, read_model
+from convexmtl.files.models import ModelFile
 from convexmtl.files.tables.table import Table
 from convexmtl.fitted import Predicts
 
 
 def run(args: Namespace) -> int:
-    saved = read_model(args.model)
+    saved = read_predicting_model(args.model)
     if saved.predictor.classes is not None and (args.std or args.interval):
         flag = "--std" if args.std else "--interval"
         raise ValueError(f"{flag} needs a model of numbers, but {args.model} is a classifier")

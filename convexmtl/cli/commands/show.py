@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from convexmtl.cli.inputs.recipe import read_predicting_model
 from convexmtl.cli.outputs import check_table_output, deliver
 from convexmtl.cli.terminal import show
 from convexmtl.columns.names import matching_names, suggestion
-from convexmtl.files.models import load
 from convexmtl.files.tables.formats import TableFormat
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.fitted import tensor_fits
@@ -17,7 +17,7 @@ from convexmtl.fitted import tensor_fits
 def run(args: Namespace) -> int:
     if args.out and not args.levels:
         raise ValueError("--out needs --levels COLUMN, which makes a table")
-    model = load(args.model)
+    model = read_predicting_model(args.model).model
     if not args.levels:
         summary = model.summary()
         show(summary.to_dict(), [str(summary)], as_json=args.json)

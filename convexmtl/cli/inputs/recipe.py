@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from convexmtl.columns.sides import SideTable, join
-from convexmtl.files.models import ModelFile
+from convexmtl.files.models import ModelFile, read_model
 from convexmtl.files.tables.table import Table
 
 STACKED = "target"  # the task column that a GP's several targets become
@@ -60,6 +61,14 @@ class Recipe:
                 f"{table.path}: column {name!r} holds {found}, but the model was fitted on {fitted}"
             )
         return values
+
+
+def read_predicting_model(path: Path) -> ModelFile:
+    if (saved := read_model(path)).estimator == "MultitaskImputer":
+        raise ValueError(
+            f"{path} is an imputer, which has no target: load it in Python, and call its transform"
+        )
+    return saved
 
 
 def _side_of_version1(column: str, labels: list[str], columns: dict[str, Any]) -> SideTable:
