@@ -1,7 +1,7 @@
 """Step 2: measure a kernel for each mode, and keep the Gaussian process on them if held-out sets prefer it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from convexmtl.multilinear.effects.predictor import Predictor
 from convexmtl.multilinear.model import Measurement
 from convexmtl.multilinear.posing import loss_rows
 from convexmtl.multilinear.reading.factors import measured_factors
+from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.last_solve import certified, with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
@@ -62,12 +63,13 @@ def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
     scheme, fit = search.choose(trials[0].kept, trials[0].judge, trials[0].plain)
     slopes, z = worthwhile(grid, fit, trials[0].judge)
     held_out: list[Floats] = []
-    losses = []
+    losses, doubts = [], []
     for trial in trials:
         if held_out:
             fit = search.fit(scheme, trial.kept)
             z = with_slopes(grid, fit, slopes)
         held_out.append(z[trial.split.scored])
+        doubts.append(trial.doubts(fit))
         losses.append(trial.judge(z))
         if not _ratio(losses, [each.plain for each in trials[: len(losses)]]) < 1 - WORTH:
             return None
@@ -91,6 +93,7 @@ def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
         tuple(len(each.singular_values) for each in factors), sweeps, posterior.residual
     )
     validation = validated(convex.pose, [each.split for each in trials], held_out)
+    validation = replace(validation, doubts=np.concatenate(doubts))
     return Refined(mixed, predictor, validation, measurement, posterior)
 
 
@@ -114,6 +117,11 @@ class _Trial:
     @property
     def to_beat(self) -> float:
         return self.plain if self.convex is None else self.loss(self.convex)
+
+    def doubts(self, fit: Backfit) -> Floats:
+        """What the uncertainty of the factors adds to the variance of z on the rows scored."""
+        design, kernels = self._rows.design, (each.term(fit.noise) for each in fit.components)
+        return sum((each.doubt(design.features, design.tasks) for each in kernels), np.zeros(len(design)))
 
     def judge(self, z: Floats) -> float:
         return self.loss(z[self.split.scored])
