@@ -156,7 +156,7 @@ def _on_all_rows(
             return Pose.given(rows, working, settings.effects, settings.intercept)
         mixed = Effects.of(rows, working, terms, mixed)
         moved, around = mixed.fitted - around(rows.design), mixed.predictor(covariance=False)
-        if np.average(moved**2, weights=rows.weights) <= (SETTLED / 10) ** 2:
+        if np.average(moved**2, weights=rows.weights) <= (SETTLED / 25) ** 2:
             break
     return Pose.of(mixed)
 

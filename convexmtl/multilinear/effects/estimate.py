@@ -18,8 +18,8 @@ from convexmtl.multilinear.effects.bases import Curve
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.predictor import Predictor
 
-TOLERANCE = 1e-2  # nats of evidence: a variance is then within a seventh of its standard error
-SETTLED = 0.02  # PQL ends when z moves by this share of the noise
+TOLERANCE = 0.03  # nats of evidence: a variance is then within a quarter of its standard error
+SETTLED = 0.05  # PQL ends when z moves by this share of the noise
 MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
 LEAST_RESIDUAL = 0.05  # of the rows, in degrees of freedom that the noise keeps
 MOST_LEVERAGE = 0.995  # past it, 1 − h is lost in the error of h
@@ -50,7 +50,9 @@ class Effects:
         family: Family,
         terms: Sequence[Additive],
         start: Self | None = None,
+        *,
         passes: int = MOST_PASSES,
+        tol: float = TOLERANCE,
     ) -> Self:
         """`start` gives the first variances, and the first z if it was fitted to as many rows."""
         model = MixedModel([term.block(rows.design) for term in terms], len(rows))
@@ -60,7 +62,7 @@ class Effects:
             if family.poisson:
                 family = replace(family, dispersion=dispersion(rows, z))
             response, weights = family.working(rows, z, noise)
-            fit = _reml(model, rows, family, terms, response, weights, variances, noise)
+            fit = _reml(model, rows, family, terms, response, weights, variances, noise, tol)
             step = fit.fitted - (0.0 if z is None else z)
             settled = z is not None and weights @ step**2 <= SETTLED**2 * fit.noise * rows.counts.sum()
             z = fit.fitted if z is None or family.loss.robust else z + step.clip(-MOST_STEP, MOST_STEP)
@@ -108,11 +110,11 @@ class Effects:
         )
 
     def guess(self, terms: Sequence[Additive]) -> Floats:
-        """Variances to start other terms from. A new shared trend starts as large as the largest offsets."""
+        """Variances to start other terms from. A new shared trend or walk starts as large as the largest offsets."""
         known = dict(zip((term.name for term in self.terms), self.variances, strict=True))
         largest = max((known[term.name] for term in self.terms if term.basis is None), default=0.0)
         trends = [
-            isinstance(term.basis, Curve) and term.basis.kind == "trend" and not term.per for term in terms
+            isinstance(term.basis, Curve) and term.basis.linear and term.basis.kind in ("trend", "walk") and not term.per for term in terms
         ]
         return np.array(
             [known.get(term.name, largest * trend) for term, trend in zip(terms, trends, strict=True)]
@@ -151,6 +153,7 @@ def _reml(
     weights: Floats,
     variances: Floats,
     noise: float,
+    tol: float = TOLERANCE,
 ) -> MixedFit:
     centres, deviations = np.reshape([term.prior or (0.0, np.inf) for term in terms], (-1, 2)).T
     fit = model.reml(
@@ -164,7 +167,7 @@ def _reml(
             deviations,
         ),
         cost=np.array([term.hurdle for term in terms]),
-        tol=TOLERANCE,
+        tol=tol,
     )
     most = np.array([MOST_LOG_ODDS**2 if term.prior is None else np.inf for term in terms])
     if family.loss.binary and (fit.variances > most).any():

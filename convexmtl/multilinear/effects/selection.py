@@ -17,8 +17,8 @@ from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.data.scales import Logarithm, Scales
 from convexmtl.multilinear.effects import ordering
 from convexmtl.multilinear.effects.additive import Additive
-from convexmtl.multilinear.effects.bases import Linear
-from convexmtl.multilinear.effects.candidates import MOST_COEFFICIENTS, Candidates
+from convexmtl.multilinear.effects.bases import Curve, Linear
+from convexmtl.multilinear.effects.candidates import MOST_COEFFICIENTS, RARE, Candidates
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.screening import gains
@@ -26,7 +26,8 @@ from convexmtl.multilinear.effects.wishes import Wishes
 
 ROUNDS = 5
 PER_ROUND = 12  # candidates; more would mostly be stand-ins for the same pattern
-PASSES_PER_ROUND = 2  # of PQL, while the terms still change
+FIRST_PASSES = 3  # of PQL, from nothing; each later round takes one
+ROUGH = 0.2  # nats, to which REML is run while the terms still change
 PROMISING = 0.3  # nats. The score test runs low where other terms have taken up part of the pattern
 PLAINLY_LINEAR = 4.0  # the t statistic from which a slope with no curve is followed without limit
 
@@ -50,13 +51,16 @@ class Selection:
         both = np.column_stack([x, *(each(x[:, each.column]) for each in tried)])
         wide = replace(rows, design=rows.design.changed(x=both)) if tried else rows
         effects = Effects.of(
-            wide, family, Candidates(layout, wide.design).basic(), passes=PASSES_PER_ROUND + 1
+            wide, family, Candidates(layout, wide.design).basic(), passes=FIRST_PASSES
         )
-        if not tried:
+        counters = [j for j in wishes.curved(layout, x) if _is_counter(x[:, j])]
+        if not tried and not counters:
             return cls(layout, effects, wishes)
-        evidence = _t_statistics(effects) ** 2 / 2 + _gains_per_level(effects, tried, n_features)
+        t = _t_statistics(effects)
+        evidence = t**2 / 2 + _gains_per_level(effects, tried, n_features)
         kept = (each for k, each in enumerate(tried) if evidence[n_features + k] + 1 > evidence[each.column])
-        layout = replace(layout, scales=Scales(tuple(kept)))
+        idle = (j for j in counters if abs(t[j]) < PLAINLY_LINEAR and not _shows_a_curve(effects, j))
+        layout = replace(layout, scales=Scales(tuple(kept), dropped=tuple(idle)))
         rows = replace(rows, design=rows.design.changed(x=layout.scales(x.copy())))
         terms = Candidates(layout, rows.design).basic()
         return cls(layout, Effects.of(rows, effects.family, terms, effects, passes=1), wishes)
@@ -81,7 +85,7 @@ class Selection:
             if not fresh:
                 continue
             tried |= {term.name for term in fresh}
-            effects = Effects.of(rows, effects.family, [*kept, *fresh], effects, PASSES_PER_ROUND)
+            effects = Effects.of(rows, effects.family, [*kept, *fresh], effects, passes=1, tol=ROUGH)
             basic, active = len(self.effects.terms), effects.active
             entered, fresh = [term for term in fresh if term in active], []
             # A shared term that has once paid stays, or its own copy per level would push it out.
@@ -91,7 +95,7 @@ class Selection:
             ]
             if number and not entered:
                 break
-        if len(kept) < len(effects.terms) or not effects.family.gaussian:
+        if effects.terms is not self.effects.terms or not effects.family.gaussian:
             effects = Effects.of(rows, effects.family, kept, effects)
         return replace(self, layout=_limited(layout, effects, curved), effects=effects)
 
@@ -153,6 +157,19 @@ def _strengths(effects: Effects) -> Floats:
                 squares @ np.mean(design.columns(term.basis)[::step] ** 2, axis=0) / len(term.reads)
             )
     return strengths
+
+
+def _is_counter(values: Floats) -> bool:
+    """Whether they only rise down the table, or are evenly spaced with no repeat: a row number, if not a time."""
+    steps = np.diff(np.sort(values))
+    return len(values) > 10 and bool((np.diff(values) > 0).all() or np.ptp(steps) < 1e-6 * steps.min())
+
+
+def _shows_a_curve(effects: Effects, column: int) -> bool:
+    design = effects.rows.design
+    terms = [Additive("", (), Curve.of(design, column, "walk", 8))]
+    terms += [Additive("", (mode,), Linear((column,))) for mode in range(design.n_modes)]
+    return bool(gains(terms, design, effects.response - effects.fitted, effects.weights).max() > RARE)
 
 
 def _t_statistics(effects: Effects) -> Floats:
