@@ -19,7 +19,7 @@ from convexmtl.multilinear.model import Tuned
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable, without_tensor
-from convexmtl.multilinear.tuning.gate import low_rank_modes
+from convexmtl.multilinear.tuning.gate import shows_low_rank
 from convexmtl.multilinear.tuning.folds import Folds, Split, Validation, enough_held_out
 from convexmtl.multilinear.tuning.scoring import Fold
 from convexmtl.multilinear.tuning.tolerances import Tolerances
@@ -30,7 +30,9 @@ CALIBRATION_ROWS = 500  # held out for the error bars where nothing is tuned
 
 @dataclass(frozen=True, eq=False)
 class ConvexFit:
-    """`splits` are of the rows of `pose`. `validation` is None if W = 0, where leaving one row out is exact."""
+    """`splits` are of the rows of `pose`, and none if there is no low rank to look for.
+
+    `validation` is None if W = 0, where leaving one row out is exact."""
 
     pose: Pose
     problem: Problem
@@ -43,23 +45,20 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     rows, shape = pose.rows, layout.task_shape
     n_tasks = len(rows.design.groups(tuple(range(len(shape))))[1])
     imputing = n_tasks < math.prod(shape[k] for k in free_modes(shape, layout.parents))
-    shown = None
-    if settings.norms == ("auto",) and settings.form is None and settings.wishes is not None:  # named terms are the whole model, unless a norm is named too
-        wanted = settings.wishes.terms is None or settings.refine
-        shown = low_rank_modes(pose.mixed, layout, settings.seed) if wanted else []
-    problem, few = pose.problem(rows), rows if shown == [] else _reduced(pose, rows, training)
+    effects_alone = _effects_suffice(pose, layout, settings)
+    problem, few = pose.problem(rows), rows if effects_alone else _reduced(pose, rows, training)
     splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0)
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
     tolerances = Tolerances.of(few, pose.loss, n_held_out, start=settings.refine)
-    if shown == []:
+    if effects_alone:
         choice = without_tensor(pose, problem, settings.candidates(layout.mode_names, problem.shape)[-1])
     else:
-        candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing, modes=shown)
+        candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing)
         whole = problem if few is rows else pose.problem(few)
         choice = choose(pose, whole, few, few_splits, candidates, settings.form, tolerances, settings.n_jobs)
     solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)
     tuned = Tuned(solution, choice.candidate.given, choice.alpha, choice.results)
-    splits = usable(splits, rows, pose.loss)
+    splits = [] if effects_alone else usable(splits, rows, pose.loss)
     if tensor_of(solution) is None or not splits:
         return ConvexFit(pose, problem, tuned, splits, None)
     answers = [score.solution for score in choice.scores]
@@ -83,6 +82,14 @@ def validated(pose: Pose, splits: Sequence[Split], held_out: Sequence[np.ndarray
     z, whole = np.concatenate(held_out), np.concatenate([split.whole for split in splits])
     response, weights = mixed.family.working(mixed.rows.take(rows), z, mixed.noise)
     return Validation(rows, z, whole, response - z, weights)
+
+
+def _effects_suffice(pose: Pose, layout: Layout, settings: Settings) -> bool:
+    """Named terms are the whole model, unless a norm, an alpha or a refinement is asked for too."""
+    if settings.norms != ("auto",) or settings.form is not None or settings.wishes is None:
+        return False
+    named = settings.wishes.terms is not None and not settings.refine
+    return named or not shows_low_rank(pose.mixed, layout, settings.seed)
 
 
 def _splits(

@@ -90,28 +90,26 @@ class Settings:
         shape: Shape,
         *,
         imputing: bool = False,
-        modes: Sequence[int] | None = None,
     ) -> list[Candidate]:
-        """With `imputing`, the grid has empty tasks. `modes` limits the single modes that "auto" tries."""
+        """With `imputing`, the grid has empty tasks."""
         # A number always counts the modes of W, even where the columns are numbered too.
         names = [f"mode:{k if str(name).isdigit() else name}" for k, name in enumerate(mode_names)]
         found: dict[Norm, Candidate] = {}
         for listed in self.norms:
-            for given in _automatic(names, shape, imputing, modes) if listed == "auto" else [listed]:
+            for given in _automatic(names, shape, imputing, self.refine) if listed == "auto" else [listed]:
                 norm = as_norm(_by_position(given, names), shape)
                 found.setdefault(norm, Candidate(given, norm))
         return list(found.values())
 
 
-def _automatic(names: list[str], shape: Shape, imputing: bool, modes: Sequence[int] | None) -> list[str]:
+def _automatic(names: list[str], shape: Shape, imputing: bool, start: bool) -> list[str]:
     long = [name for name, size in zip(names, shape, strict=True) if size > 1]
     if len(long) > 2:
         dense = imputing and math.prod(shape) <= MOST_OVERLAPPED
         return [
             *(["overlapped"] if dense else []),
             "scaled_latent",
-            "latent",
-            *(long if modes is None else (names[k] for k in modes)),
+            *([] if start else ["latent", *long]),  # a refinement does as well from any start
         ]
     # On a matrix every trace norm is a multiple of one. As a single mode, it reports both sides' factors.
     return (long or names)[:1]

@@ -63,7 +63,10 @@ class Scales:
         A thin tail gives no such licence.
         """
         least, low, middle, high, most = np.quantile(x, [0, 0.05, 0.5, 0.95, 1], axis=0)
-        low, high = np.minimum(least, low + REACH * (low - middle)), np.maximum(most, high + REACH * (high - middle))
+        low, high = (
+            np.minimum(least, low + REACH * (low - middle)),
+            np.maximum(most, high + REACH * (high - middle)),
+        )
         low, high = np.where(clear, low, least), np.where(clear, high, most)
         return replace(self, low=np.where(free, -np.inf, low), high=np.where(free, np.inf, high))
 

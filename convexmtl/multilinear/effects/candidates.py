@@ -68,7 +68,11 @@ class Candidates:
         """Along each order and each leading feature. The offsets have taken these up, so no score test can see them."""
         splines = (next(self.curves((), j, PLAUSIBLE), None) for j in self._leading(strengths, self.curved))
         return [
-            *(term for index in self.seasons for term in self.curves((), index, USUAL if self._is_time(index) else PLAUSIBLE)),
+            *(
+                term
+                for index in self.seasons
+                for term in self.curves((), index, USUAL if self._is_time(index) else PLAUSIBLE)
+            ),
             *filter(None, splines),
         ]
 

@@ -114,7 +114,11 @@ class Effects:
         known = dict(zip((term.name for term in self.terms), self.variances, strict=True))
         largest = max((known[term.name] for term in self.terms if term.basis is None), default=0.0)
         trends = [
-            isinstance(term.basis, Curve) and term.basis.linear and term.basis.kind in ("trend", "walk") and not term.per for term in terms
+            isinstance(term.basis, Curve)
+            and term.basis.linear
+            and term.basis.kind in ("trend", "walk")
+            and not term.per
+            for term in terms
         ]
         return np.array(
             [known.get(term.name, largest * trend) for term, trend in zip(terms, trends, strict=True)]

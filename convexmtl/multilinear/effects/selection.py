@@ -50,9 +50,7 @@ class Selection:
             )
         both = np.column_stack([x, *(each(x[:, each.column]) for each in tried)])
         wide = replace(rows, design=rows.design.changed(x=both)) if tried else rows
-        effects = Effects.of(
-            wide, family, Candidates(layout, wide.design).basic(), passes=FIRST_PASSES
-        )
+        effects = Effects.of(wide, family, Candidates(layout, wide.design).basic(), passes=FIRST_PASSES)
         counters = [j for j in wishes.curved(layout, x) if _is_counter(x[:, j])]
         if not tried and not counters:
             return cls(layout, effects, wishes)
@@ -194,7 +192,9 @@ def _limited(layout: Layout, effects: Effects, curved: list[int]) -> Layout:
     if not curved:
         return layout
     clear = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
-    free = clear & (effects.family.link != "log")  # where a far value would multiply the prediction without bound
+    free = clear & (
+        effects.family.link != "log"
+    )  # where a far value would multiply the prediction without bound
     for term in effects.active:
         if not isinstance(term.basis, Linear):
             free[[j for j in term.reads if j < len(free)]] = False

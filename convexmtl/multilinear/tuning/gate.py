@@ -7,23 +7,28 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast import implement
 from convexmtl.multilinear.data.nesting import free_modes
 from convexmtl.multilinear.data.layout import Layout
-from convexmtl.multilinear.effects.bases import Linear
+from convexmtl.multilinear.effects.bases import Curve, Linear
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.remainder import remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 REMAINDER = 0.01  # of the residuals' variance, in slopes per task: on small tables the spectrum misses some
+FOLLOWED = (
+    0.25  # of the rows. Curves per level with more freedom follow each task so closely that no rank is left
+)
+LEAST_SPIKE = 0.002  # of the residuals' variance, in the leading direction
 REPLACEABLE = 0.02  # of the rows. Slopes and pair offsets with less freedom leave a tensor nothing to save
 
 
-def low_rank_modes(mixed: Effects, layout: Layout, seed: int) -> list[int]:
-    """The modes of W in which the residuals show low rank. Terms that a tensor could take over count as residuals."""
+def shows_low_rank(mixed: Effects, layout: Layout, seed: int) -> bool:
+    """In any mode of W. Terms that a tensor could take over count as residuals."""
     design, weights = mixed.rows.design, mixed.weights
     has_features = bool(design.x.shape[1])
     free = [k for k in free_modes(design.task_shape, layout.parents) if design.task_shape[k] > 1]
-    if len(free) + has_features < 2:
-        return []
+    along = [bool(term.per) and isinstance(term.basis, Curve) and term.basis.linear for term in mixed.terms]
+    if len(free) + has_features < 2 or mixed.fit.freedom @ along > FOLLOWED * len(design):
+        return False
     residuals = mixed.response - mixed.fitted
     rivals = [
         (fitted, freedom)
@@ -37,11 +42,8 @@ def low_rank_modes(mixed: Effects, layout: Layout, seed: int) -> list[int]:
     observed = ObservedTensor(
         design.features, design.tasks[:, free], tuple(design.task_shape[k] for k in free), weights
     )
-    modes = (
-        observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]
-    )  # a matrix has one spectrum
-    rng = np.random.default_rng(seed)
-    shown = [mode for mode in modes if Spectrum(observed, mode).spike(weights * residuals, rng)]
-    if not shown and remainder(mixed) > REMAINDER:
-        shown = list(modes)
-    return [0 if mode < 0 else free[mode] + has_features for mode in shown]
+    # A matrix has one spectrum.
+    modes = observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]
+    rng, least = np.random.default_rng(seed), LEAST_SPIKE * np.average(residuals**2, weights=weights)
+    spikes = (Spectrum(observed, mode).spike(weights * residuals, rng) for mode in modes)
+    return any(spike > least for spike in spikes) or remainder(mixed) > REMAINDER
