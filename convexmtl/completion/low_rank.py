@@ -9,7 +9,7 @@ from convexmtl.core.arrays import Floats
 
 def low_rank_trials(values: Floats, held: Mask, axis: int | None, rng: np.random.Generator) -> list[Trial]:
     """None if no unfolding has a strong direction. `axis` is that of the units."""
-    from convexmtl.multilinear.refinement.filling import (
+    from convexmtl.multilinear.refinement.standalone import (
         LowRankTrial,
     )  # it loads Numba, which few fillings need
 

@@ -1,6 +1,7 @@
 """The rows as entries of a tensor, which is held by its observed cells alone."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats, Ints, Shape
@@ -9,19 +10,29 @@ from convexmtl.multilinear.data.groups import group_ids
 FEATURES = -1  # the mode of the features; the others are numbered as the columns of `tasks`
 
 
+MANY_LEVELS = 50  # from which a regression across a mode's levels has something to go on
+_ROUNDING = 1e-10  # of a sum of squares
+
+
 class ObservedTensor:
-    """`x` is the features on their principal `axes`, or None. `modes` leaves out those of a single level."""
+    """`x` is the features on their principal `axes`, or None. `modes` leaves out those of a single level.
+
+    A feature that is constant within the levels of a long mode is no part of x: that mode's factor can hold all it
+    says. It is one of the mode's `attributes`, which have a row for each level and one for a new label.
+    """
 
     def __init__(self, x: Floats | None, tasks: Ints, task_shape: Shape, weights: Floats) -> None:
         self.tasks, self.task_shape, self.weights = tasks, task_shape, weights
-        self.x, self.axes, self.energies = None, None, np.ones(1)
-        if x is not None:
-            values, vectors = np.linalg.eigh((x.T * weights) @ x / weights.sum())
-            kept = values > 1e-10 * values[-1]
-            self.axes, self.energies = vectors[:, kept], values[kept]
-            self.x = x @ self.axes
         self.task_modes = tuple(k for k, size in enumerate(task_shape) if size > 1)
-        self.modes = self.task_modes if x is None else (FEATURES, *self.task_modes)
+        self.long_modes = [k for k in self.task_modes if task_shape[k] >= MANY_LEVELS]
+        self.x, self.axes, self.energies = None, None, np.ones(1)
+        self.attributes: dict[int, Floats] = {}
+        if x is not None and (own := self._find_attributes(x)).any():
+            values, vectors = np.linalg.eigh(((x.T * weights) @ x)[np.ix_(own, own)] / weights.sum())
+            kept = values > _ROUNDING * values[-1]
+            self.axes, self.energies = np.eye(len(own))[:, own] @ vectors[:, kept], values[kept]
+            self.x = x @ self.axes
+        self.modes = self.task_modes if self.x is None else (FEATURES, *self.task_modes)
         self.cells = group_ids(tasks)
         examples = np.empty(self.cells.max() + 1, np.int64)
         examples[self.cells] = np.arange(len(tasks))
@@ -51,6 +62,21 @@ class ObservedTensor:
         if self.x is None:
             return np.asarray(np.bincount(self.cells, values)[:, None], float)
         return np.asarray(csr_array((values, self.cells, np.arange(len(values) + 1))).T @ self.x)
+
+    def _find_attributes(self, x: Floats) -> NDArray[np.bool_]:
+        """Returns which features are left."""
+        weights, left = self.weights, np.ones(x.shape[1], bool)
+        squares, varies = np.einsum("n,nj,nj->j", weights, x, x), np.ptp(x, axis=0) > 0
+        for mode in self.long_modes:
+            if 2 * self.size(mode) <= len(x):  # else too many levels have a single row
+                by_level = csr_array(
+                    (weights, self.tasks[:, mode], np.arange(len(x) + 1)), (len(x), self.size(mode) + 1)
+                ).T
+                sums, sizes = by_level @ x, by_level.sum(axis=1)[:, None]
+                means = np.where(sizes > 0, sums / (sizes + (sizes == 0)), sums.sum(axis=0) / weights.sum())
+                if (found := varies & (squares - np.vecdot(sums.T, means.T) <= _ROUNDING * squares)).any():
+                    self.attributes[mode], left = means[:, found], left & ~found
+        return left if (left & varies).any() else np.zeros_like(left)
 
 
 def in_own_columns(x: Floats, groups: Ints) -> csr_array:

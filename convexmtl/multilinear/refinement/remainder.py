@@ -38,6 +38,7 @@ def _task_slopes(effects: Effects) -> Additive | None:
     """With one task mode the effects have them already."""
     design = effects.rows.design
     modes, width = tuple(k for k, size in enumerate(design.task_shape) if size > 1), design.x.shape[1]
-    if len(modes) < 2 or not 0 < width**2 * len(design.groups(modes)[1]) <= MOST_COEFFICIENTS:
+    n_tasks = len(design.groups(modes)[1]) if width else 0
+    if len(modes) < 2 or not 0 < width**2 * n_tasks <= MOST_COEFFICIENTS or 2 * n_tasks > len(design):
         return None
     return Additive("task slopes", modes, Linear(tuple(range(width))), RARE)

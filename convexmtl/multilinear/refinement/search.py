@@ -16,7 +16,7 @@ from convexmtl.multilinear.refinement.components import Joint, OneMode
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.remainder import remainder, with_remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
-from convexmtl.multilinear.refinement.traits import pattern_traits
+from convexmtl.multilinear.refinement.traits import level_traits
 from convexmtl.multilinear.tuning.folds import Mask
 
 type Judge = Callable[[Floats], float]  # from z on every row to the loss on those held out
@@ -72,7 +72,7 @@ class SchemeSearch:
 
     @property
     def promising(self) -> bool:
-        return self.promise > _PROMISING or self._strong
+        return len(self.grid.modes) > 1 and (self.promise > _PROMISING or self._strong)
 
     def choose(self, kept: Mask, judge: Judge, plain: float) -> tuple[Scheme, Backfit]:
         """Each scheme is tried only where the best fit so far points to it. `plain` is the effects' loss."""
@@ -148,7 +148,7 @@ class SchemeSearch:
 
     @cached_property
     def _traits(self) -> dict[int, Floats]:
-        return pattern_traits(self.grid)
+        return level_traits(self.grid)
 
     @cached_property
     def _shown(self) -> dict[int, float]:

@@ -3,24 +3,30 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
+from convexmtl.gp.blocks.attributes import side_blocks
 from convexmtl.gp.blocks.pattern import pattern_blocks
+from convexmtl.gp.blocks.relevance import standardised
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
 _MOST_CELLS = (
     2_000_000  # past which the pattern would cost as much as the fit, whose levels then need it less
 )
-_FEWEST_LEVELS = 50  # from which a regression across the levels has something to go on
 
 
-def pattern_traits(grid: ObservedTensor) -> dict[int, Floats]:
-    """For task modes with many levels, how often and with whom each was observed. The last row is a new label's."""
-    modes = [k for k in grid.task_modes if grid.size(k) >= _FEWEST_LEVELS]
-    if not modes or len(grid.task_modes) < 2 or len(grid.cell_tasks) > _MOST_CELLS:
-        return {}
-    blocks = pattern_blocks(grid.cell_tasks, tuple(size + 1 for size in grid.task_shape))
-    traits = {mode: np.hstack([*blocks[mode].values()]) for mode in modes}
-    return {mode: each[:, each.any(axis=0)] for mode, each in traits.items() if each.any()}
+def level_traits(grid: ObservedTensor) -> dict[int, Floats]:
+    """For each long mode, its levels' attributes, and how often and with whom each was observed."""
+    shape = tuple(size + 1 for size in grid.task_shape)
+    sides = [side_blocks(grid.attributes.get(mode)) for mode in range(len(shape))]
+    patterned = grid.long_modes and len(grid.task_modes) > 1 and len(grid.cell_tasks) <= _MOST_CELLS
+    patterns = pattern_blocks(grid.cell_tasks, shape, sides) if patterned else [{}] * len(shape)
+    traits = {}
+    for mode in grid.long_modes:
+        shares = np.bincount(grid.tasks[:, mode], minlength=shape[mode]) / len(grid.tasks)
+        blocks = [*(standardised(each, shares) for each in sides[mode].values()), *patterns[mode].values()]
+        if blocks := [each for each in blocks if each.any()]:
+            traits[mode] = np.hstack(blocks)
+    return traits
 
 
 class PriorMean:
