@@ -95,7 +95,7 @@ def holes(
         axes.set_title(title, loc="left", fontsize=10)
         axes.locator_params(integer=True)
         if names is not None:
-            rows = range(0, len(values), math.ceil(len(values) / 12))
+            rows = range(0, len(values), math.ceil(len(values) / 15))
             axes.set_yticks(rows, [plain(names[k], limit=20) for k in rows], fontsize=8)
     panels[1].set_ylabel(down)
     panels[2].set_xlabel(across)

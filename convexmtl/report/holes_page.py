@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl import progress
+from convexmtl.completion.result import Completion
 from convexmtl.core.arrays import describe
 from convexmtl.report.markup import bullets, document, picture, tables, tag
 from convexmtl.report.wording import number
@@ -14,7 +15,9 @@ from convexmtl.report.wording import number
 _MAX_COLUMNS = 40  # that are listed
 
 
-def completion_page(completion: Any, names: Sequence[Any] | None = None, *, title: str = "Completion") -> str:
+def completion_page(
+    completion: Completion, names: Sequence[Any] | None = None, *, title: str = "Completion"
+) -> str:
     """`names` are those of a table's columns; an array has none."""
     from convexmtl import plots
 
@@ -32,18 +35,21 @@ def completion_page(completion: Any, names: Sequence[Any] | None = None, *, titl
         body.append(tables(_columns(completion, names or ())))
     if held is not None:
         body.append(tag("h2", "Its errors on values that were held out"))
-        observed = pd.DataFrame({"value": held.truth})
-        figure = plots.predicted_against_observed(observed, held.predicted)
+        name, centre, unit = "value", 0 * held.baseline, np.ones_like(held.unit)
+        if np.ptp(held.unit) > 0:
+            name, centre, unit = "deviations from the mean", held.baseline, held.unit
+        observed = pd.DataFrame({name: (held.truth - centre) / unit})
+        figure = plots.predicted_against_observed(observed, (held.predicted - centre) / unit)
         body.append(picture(figure, "Filled against observed. The dotted line is perfect."))
     proof = (
         f"The last Gaussian-process solves have a relative residual of at most {completion.residual:.1e}. That proves "
-        "the filled values right for the covariance that was measured, and not that the covariance is the best."
+        "that their equations were solved. Only held-out values show that the model is right."
     )
     rows = [*((name.capitalize(), text) for name, text in completion.choices.items()), ("Certificate", proof)]
     return document(title, [*body, tag("h2", "How it was fitted"), tables(rows, header=False)])
 
 
-def _findings(completion: Any) -> Iterator[str]:
+def _findings(completion: Completion) -> Iterator[str]:
     missing, held = completion.missing, completion.held_out
     yield f"{missing.sum():,} of {describe(missing.shape)} values ({100 * missing.mean():.1f} %) were filled."
     if held is None:
@@ -54,10 +60,13 @@ def _findings(completion: Any) -> Iterator[str]:
         f"On {len(held.truth):,} values held out as {held.kind}, the RMSE is {held.error:.3g} standard deviations. "
         f"That is {verdict} than filling in means, at {held.baseline_error:.3g}."
     )
-    yield f"Its 90 % intervals held {100 * held.coverage:.0f} % of them."
+    yield (
+        f"The error bars were scaled on those values, so that 90 % intervals hold {100 * held.coverage:.0f} % of them. "
+        "They also chose the model, which makes that RMSE a little hopeful."
+    )
 
 
-def _columns(completion: Any, names: Sequence[Any]) -> Iterator[list[object]]:
+def _columns(completion: Completion, names: Sequence[Any]) -> Iterator[list[object]]:
     yield ["column", "holes", "mean of the observed", "mean of the filled", "their usual error"]
     for k in np.argsort(-completion.missing.sum(axis=0), kind="stable")[:_MAX_COLUMNS]:
         values, std, holes = completion.filled[:, k], completion.std[:, k], completion.missing[:, k]

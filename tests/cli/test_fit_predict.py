@@ -207,7 +207,7 @@ def test_a_classifier(run, sales, classes):
 def test_classes_spelled_two_ways_are_one(run, sales):
     ones = np.where(sales.index % 2, "1", "1.0")
     sales.assign(sold=np.where(sales["price"] > 0, ones, "0")).to_csv("sales.csv", index=False)
-    summary = run(f"{FIT} --loss hinge --holdout 0.3 --json").json
+    summary = run(f"{FIT.replace('scaled_latent', 'ridge')} --loss hinge --holdout 0.3 --json").json
     assert summary["classes"] == ["0", "1"]
     assert summary["holdout"]["scores"]["sold"]["model"]["accuracy"] > 0.9
 

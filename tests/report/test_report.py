@@ -9,7 +9,8 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from convexmtl import MultilinearClassifier, MultilinearRegressor, MultitaskGP, datasets, load, plots
-from convexmtl.report import hold_out, summarise, write_report
+from convexmtl.completion.result import Completion, HeldOut
+from convexmtl.report import completion_page, hold_out, summarise, write_report
 
 TASKS = ["<b>shop</b>", "$season^$"]
 LABELS = np.array(["<script>x</script>", "$\\oops$", "東京", "a&b\x1b", "long " * 40])
@@ -175,3 +176,17 @@ def test_three_thousand_levels_stay_legible():
     )
     for axes in [*grid.axes, *plots.factors(model).axes]:
         assert max(len(axes.get_xticks()), len(axes.get_yticks())) <= 25
+
+
+@pytest.mark.parametrize("names", [None, ["<a>", "b", "c"]])
+def test_a_page_for_a_completed_array_says_if_means_would_do(tmp_path, names):
+    filled = np.arange(12.0).reshape(4, 3)
+    missing, truth = np.isin(filled, [3, 9]), np.array([1.0, 3.0])
+    held = HeldOut("single entries", truth, truth + 2, np.ones(2), truth + 1, np.array([1.0, 2.0]))
+    found = Completion(filled, 0.5 * missing, missing, {"model": "<i>"}, 1e-7, held)
+    (tmp_path / "page.html").write_text(completion_page(found, names), "utf-8")
+    page = Page(tmp_path / "page.html")
+    assert "2 of 4 × 3 values" in page.text
+    assert "RMSE is 1.58 standard deviations. That is no better than filling in means, at 0.791" in page.text
+    assert ("<a> 2 3 6 ± 0.5" in page.text) == bool(names)
+    assert not page.tags & {"a", "i"}
