@@ -113,7 +113,7 @@ def _time_each(family: Callable[..., Iterator[tuple[str, Job]]], size: str, fold
     cells = {}
     for name, job in family(size, folder):
         Path("/proc/self/clear_refs").write_text("5")  # Linux then measures the peak afresh
-        seconds = timed(job, 3, budget=1.0)[1]
+        seconds = timed(job, 3, budget=2.0)[1]
         peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
         cells[name] = cell(seconds, int(peak[1]) * 1024 / 1e6)
     return cells
