@@ -22,6 +22,7 @@ from convexmtl.multilinear.tuning.folds import Validation, scrambled
 
 ENOUGH_ROWS = 4_000  # place a 90 % interval's coverage within half a point
 LEAST_EXTRA = 0.02  # of the noise: an imputed task is never as sure as an observed one
+FARTHEST = 10.0  # deviations, past which one count must not set the deviation of all
 PERIODS = 4  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
 
 
@@ -69,7 +70,10 @@ def calibrate(
         calibration = Calibration.of(residuals(family, rows, z) / deviations)
         if family.poisson:  # the quantiles are those of the cube root, but the deviation is that of y
             pearson = rows.y / np.exp(z + rows.design.offset).clip(1e-100) - 1
-            calibration = replace(calibration, scale=Calibration.of(pearson / deviations).scale)
+            calibration = replace(
+                calibration,
+                scale=Calibration.of((pearson / deviations).clip(max=FARTHEST * calibration.scale)).scale,
+            )
         return Use(calibration, extra)
 
     usual = use(rows.take(~whole), z[~whole], variance[~whole])

@@ -19,7 +19,7 @@ from convexmtl.multilinear.model import Tuned
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable, without_tensor
-from convexmtl.multilinear.tuning.gate import shows_low_rank
+from convexmtl.multilinear.tuning.gate import shows_low_rank, thin_modes
 from convexmtl.multilinear.tuning.folds import Folds, Split, Validation, enough_held_out
 from convexmtl.multilinear.tuning.scoring import Fold
 from convexmtl.multilinear.tuning.tolerances import Tolerances
@@ -50,10 +50,11 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0)
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
     tolerances = Tolerances.of(few, pose.loss, n_held_out, start=settings.refine)
-    if effects_alone:
-        choice = without_tensor(pose, problem, settings.candidates(layout.mode_names, problem.shape)[-1])
+    thin = thin_modes(rows.design) if settings.form is None and not effects_alone else []
+    candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing, thin=thin)
+    if effects_alone or not candidates:
+        choice = without_tensor(pose, problem, settings.candidates(layout.mode_names, problem.shape)[0])
     else:
-        candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing)
         whole = problem if few is rows else pose.problem(few)
         choice = choose(pose, whole, few, few_splits, candidates, settings.form, tolerances, settings.n_jobs)
     solution = _solve(problem, choice, settings.solver, settings.tol or tolerances.final_gap)

@@ -16,7 +16,7 @@ from convexmtl.core.problem import Effect
 from convexmtl.multilinear.effects.wishes import Wishes
 from convexmtl.multilinear.named import Term, as_names
 
-MOST_OVERLAPPED = 200_000  # entries of W, up to which "auto" tries the overlapped norm, which holds them all
+MOST_DENSE = 200_000  # entries of W, up to which "auto" tries the overlapped norm, which holds them all
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,29 +90,32 @@ class Settings:
         shape: Shape,
         *,
         imputing: bool = False,
+        thin: Sequence[int] = (),
     ) -> list[Candidate]:
-        """With `imputing`, the grid has empty tasks."""
+        """With `imputing`, the grid has empty tasks. Along the `thin` modes, few fibres have two entries."""
         # A number always counts the modes of W, even where the columns are numbered too.
         names = [f"mode:{k if str(name).isdigit() else name}" for k, name in enumerate(mode_names)]
         found: dict[Norm, Candidate] = {}
         for listed in self.norms:
-            for given in _automatic(names, shape, imputing, self.refine) if listed == "auto" else [listed]:
+            for given in (
+                _automatic(names, shape, imputing, thin, self.refine) if listed == "auto" else [listed]
+            ):
                 norm = as_norm(_by_position(given, names), shape)
                 found.setdefault(norm, Candidate(given, norm))
         return list(found.values())
 
 
-def _automatic(names: list[str], shape: Shape, imputing: bool, start: bool) -> list[str]:
+def _automatic(names: list[str], shape: Shape, imputing: bool, thin: Sequence[int], start: bool) -> list[str]:
+    """With `start` a refinement follows, and does as well from any start."""
     long = [name for name, size in zip(names, shape, strict=True) if size > 1]
-    if len(long) > 2:
-        dense = imputing and math.prod(shape) <= MOST_OVERLAPPED
-        return [
-            *(["overlapped"] if dense else []),
-            "scaled_latent",
-            *([] if start else ["latent", *long]),  # a refinement does as well from any start
-        ]
-    # On a matrix every trace norm is a multiple of one. As a single mode, it reports both sides' factors.
-    return (long or names)[:1]
+    if (
+        len(long) <= 2
+    ):  # every trace norm is a multiple of one. As a single mode, it reports both sides' factors
+        return (long or names)[:1]
+    if math.prod(shape) > MOST_DENSE and thin:  # such a mode cannot predict a new row, whose fibre is new too
+        return [name for k, name in enumerate(names) if name in long and k not in thin]
+    overlapped = ["overlapped"] if imputing and math.prod(shape) <= MOST_DENSE else []
+    return [*overlapped, "scaled_latent", *([] if start else ["latent", *long])]
 
 
 def _by_position(norm: str | Norm, names: list[str]) -> str | Norm:

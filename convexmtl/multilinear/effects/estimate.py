@@ -58,15 +58,16 @@ class Effects:
         model = MixedModel([term.block(rows.design) for term in terms], len(rows))
         variances, noise = (start.guess(terms), start.noise) if start else (np.zeros(len(terms)), 0.0)
         z = start.fitted if start and len(start.rows) == len(rows) else None
+        kept = 1.0 if start is None or z is None else _kept(start.weights, start.fit)
         for _ in range(1 if family.gaussian else passes):
             if family.poisson:
-                family = replace(family, dispersion=dispersion(rows, z))
+                family = replace(family, dispersion=dispersion(rows, z, kept))
             response, weights = family.working(rows, z, noise)
             fit = _reml(model, rows, family, terms, response, weights, variances, noise, tol)
             step = fit.fitted - (0.0 if z is None else z)
             settled = z is not None and weights @ step**2 <= SETTLED**2 * fit.noise * rows.counts.sum()
             z = fit.fitted if z is None or family.loss.robust else z + step.clip(-MOST_STEP, MOST_STEP)
-            variances, noise = fit.variances, fit.noise
+            variances, noise, kept = fit.variances, fit.noise, _kept(weights, fit)
             if settled:
                 break
         return cls(rows, family, tuple(terms), model, fit, response, weights)
@@ -183,13 +184,21 @@ def _reml(
     return fit
 
 
-def dispersion(rows: Rows, z: Floats | None) -> float:
+def _kept(weights: Floats, fit: MixedFit) -> Floats:
+    """About 1 − leverage: the share of its noise's variance that a row's residual keeps. Heavy rows keep the least."""
+    scale = fit.freedom.sum() / weights.sum()
+    for _ in range(5):
+        scale *= fit.freedom.sum() / ((1 - 1 / (1 + scale * weights)).sum() or 1.0)
+    return np.asarray(1 / (1 + scale * weights))
+
+
+def dispersion(rows: Rows, z: Floats | None, kept: Floats | float = 1.0) -> float:
     """The α for which residuals have the most even size, in units of √(μ + α μ²); by Laplace's likelihood."""
     typical = float(rows.y.mean()) or 1.0
     if z is None:
         return 1 / typical
     mean = np.exp(z + rows.design.offset).clip(1e-6 * typical)
-    sizes = np.abs(rows.y - mean) * np.sqrt(rows.weights)
+    sizes = np.abs(rows.y - mean) * np.sqrt(rows.weights / kept)
 
     def misfit(alpha: float) -> float:
         deviations = np.sqrt(mean + alpha / typical * mean**2)

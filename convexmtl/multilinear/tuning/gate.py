@@ -6,6 +6,7 @@ import pandas as pd
 from convexmtl.core.arrays import Floats
 from convexmtl.fast import implement
 from convexmtl.multilinear.data.nesting import free_modes
+from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.bases import Curve, Linear
 from convexmtl.multilinear.effects.estimate import Effects
@@ -14,11 +15,22 @@ from convexmtl.multilinear.refinement.remainder import remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 REMAINDER = 0.01  # of the residuals' variance, in slopes per task: on small tables the spectrum misses some
+THIN = 2  # entries in a fibre, on average
 FOLLOWED = (
     0.25  # of the rows. Curves per level with more freedom follow each task so closely that no rank is left
 )
 LEAST_SPIKE = 0.002  # of the residuals' variance, in the leading direction
 REPLACEABLE = 0.02  # of the rows. Slopes and pair offsets with less freedom leave a tensor nothing to save
+
+
+def thin_modes(design: Design) -> list[int]:
+    """The modes of W along which the fibres that have any entry have few."""
+    modes, has_features = tuple(range(design.n_modes)), bool(design.x.shape[1])
+    n_tasks = len(design.groups(modes)[1])
+    thin = [
+        k + has_features for k in modes if n_tasks < THIN * len(design.groups(modes[:k] + modes[k + 1 :])[1])
+    ]
+    return [0, *thin] if has_features and len(design) < THIN * n_tasks else thin
 
 
 def shows_low_rank(mixed: Effects, layout: Layout, seed: int) -> bool:

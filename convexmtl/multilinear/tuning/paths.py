@@ -63,10 +63,8 @@ class Path:
     def record(self, scores: Sequence[Score]) -> None:
         self.losses.append(np.array([score.loss for score in scores]))
         self.latest = [score.solution for score in scores]
-        if (
-            len(self.losses) == 1
-            or self.curve[-1] < (1 - 1e-6 * self.tolerances.change) * self.curve[self.best]
-        ):
+        margin = max(1e-6 * self.tolerances.change, 0.0 if self.best else self.tolerances.worth)
+        if len(self.losses) == 1 or self.curve[-1] < (1 - margin) * self.curve[self.best]:
             self.best, self.best_scores = len(self.losses) - 1, scores
 
 

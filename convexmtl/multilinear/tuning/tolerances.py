@@ -21,6 +21,7 @@ class Tolerances:
     fold_gap: float  # at which a fold's fit is good enough to score
     step: float  # from one alpha to the next
     change: float  # the least relative change in the held-out loss that counts
+    worth: float  # the least relative gain over W = 0 for which a tensor is kept
     patience: int  # the steps past the best one before a rise is believed
     negligible: float  # a held-out loss that is not worth lowering
     exact: float  # an objective that leaves the tensor nothing to explain
@@ -50,6 +51,7 @@ class Tolerances:
             fold_gap=max(1e-3 * fineness, LEAST_GAP),
             step=0.5 if start else 2**-0.5,
             change=2e-4 * fineness if many else 1e-3 * share,
+            worth=2e-3 if start else 0.0,
             patience=1 if many or start else 2,
             negligible=(1e-3 if loss.binary else 1e-10) * variance,
             exact=1e-9 * variance,
