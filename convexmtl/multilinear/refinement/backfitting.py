@@ -61,15 +61,25 @@ class Backfit:
             self.noise = min(self._estimate_noise(), ceiling)
             self._sweep(components, learn=False)
 
-    def settle(self, head_start: int = _HEAD_START) -> None:
+    def settle(self) -> None:
         """Sweep until the fit stops moving, with the effects' variances estimated before and after."""
-        for _ in range(head_start):
+        for _ in range(_HEAD_START):
             self.noise = self._estimate_noise()
             self._sweep(self.components, learn=True)
         self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
+        if self.components:
+            self._converge()
+            self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
+            self._linearise()
+
+    def keep_all(self) -> None:
+        """Go on from this fit, with the rows that were held out and the same variances."""
+        self.kept = np.ones_like(self.kept)
+        self._converge()
+        self._linearise()
+
+    def _converge(self) -> None:
         for _ in range(MAX_SWEEPS):
-            if not self.components:
-                return
             before = self.fitted
             self._linearise()
             self._sweep(self.components, learn=True)
@@ -79,14 +89,6 @@ class Backfit:
                 break
         if trimmed := [each for each in self.components if each.trim(self.noise)]:
             self._sweep(trimmed, learn=True)
-        self._fit_effects(self.effects.refit(self.y - self.low_rank, self.weights))
-        self._linearise()
-
-    def keep_all(self) -> None:
-        """Go on from this fit, with the rows that were held out."""
-        self.kept = np.ones_like(self.kept)
-        self._linearise()
-        self.settle(head_start=1)
 
     def _linearise(self) -> None:
         family, z = self.alone.family, self.fitted

@@ -5,6 +5,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast import compiled
 from convexmtl.multilinear.refinement.factor import ModeFactor, Regression
+from convexmtl.multilinear.refinement.observed import narrow
 from convexmtl.multilinear.refinement.products import Selection
 from convexmtl.multilinear.refinement.traits import PriorMean
 
@@ -17,8 +18,8 @@ class LevelFactor(ModeFactor):
     """U[l] ~ N(m_l, Σ), where m is `centre`, or 0. `doubts` is what each level's uncertainty adds to Var f."""
 
     def __init__(self, levels: Ints, mean: Floats, weights: Floats, centre: PriorMean | None) -> None:
-        self.levels, self.centre = np.require(levels, np.int64, "CW"), centre
-        self.doubts, self._order = np.zeros(len(mean)), np.argsort(levels, kind="stable")
+        self.levels, self.centre = narrow(levels), centre
+        self.doubts, self._order = np.zeros(len(mean)), narrow(np.argsort(levels))
         self._covariances: Floats | None = None
         self._basis = np.eye(mean.shape[1])  # from that of the covariances to the present one
         super().__init__(mean, weights)

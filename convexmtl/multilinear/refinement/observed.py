@@ -1,5 +1,7 @@
 """The rows as entries of a tensor, which is held by its observed cells alone."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
@@ -33,10 +35,10 @@ class ObservedTensor:
             self.axes, self.energies = np.eye(len(own))[:, own] @ vectors[:, kept], values[kept]
             self.x = x @ self.axes
         self.modes = self.task_modes if self.x is None else (FEATURES, *self.task_modes)
-        self.cells = group_ids(tasks)
+        self.cells = narrow(group_ids(tasks))
         examples = np.empty(self.cells.max() + 1, np.int64)
         examples[self.cells] = np.arange(len(tasks))
-        self.cell_tasks = tasks[examples]
+        self.cell_tasks = narrow(tasks[examples])
         self._by_level: dict[int, tuple[Ints, Ints]] = {}
 
     def size(self, mode: int) -> int:
@@ -47,14 +49,14 @@ class ObservedTensor:
 
     def fibres(self, mode: int) -> Ints:
         """For each cell, its combination of the levels of the other task modes, numbered from 0."""
-        return group_ids(self.cell_tasks[:, self.others(mode)])
+        return narrow(group_ids(self.cell_tasks[:, self.others(mode)]))
 
     def cells_by_level(self, mode: int) -> tuple[Ints, Ints]:
         """The cells in the order of their levels, and where each level starts."""
         if mode not in self._by_level:
             levels = self.cell_tasks[:, mode]
             starts = np.append(0, np.bincount(levels, minlength=self.size(mode)).cumsum())
-            self._by_level[mode] = np.argsort(levels), starts
+            self._by_level[mode] = narrow(np.argsort(levels)), starts
         return self._by_level[mode]
 
     def sums(self, values: Floats) -> Floats:
@@ -79,7 +81,12 @@ class ObservedTensor:
         return left if (left & varies).any() else np.zeros_like(left)
 
 
+def narrow(positions: Ints) -> Ints:
+    """In 32 bits: on a large table these arrays are half of the memory that the fit holds."""
+    return cast("Ints", positions.astype(np.int32, casting="same_value"))
+
+
 def in_own_columns(x: Floats, groups: Ints) -> csr_array:
     """The matrix that has each row of x in the columns of its group."""
-    columns = groups[:, None] * x.shape[1] + np.arange(x.shape[1])
+    columns = groups[:, None] * np.int64(x.shape[1]) + np.arange(x.shape[1])
     return csr_array((x.ravel(), columns.ravel(), np.arange(len(x) + 1) * x.shape[1]))

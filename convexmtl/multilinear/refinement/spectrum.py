@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast import leading_span
-from convexmtl.multilinear.refinement.observed import FEATURES, ObservedTensor
+from convexmtl.multilinear.refinement.observed import FEATURES, ObservedTensor, narrow
 
 _DIRECT = 64  # levels, up to which the Gram matrix is built
 _STEPS = 5  # of subspace iteration, past that
@@ -35,7 +35,7 @@ class Spectrum:
         groups = [self.fibres, *(grid.cell_tasks[:, k] for k in others if self.thin)]
         scales = [_scale(np.bincount(each, weights)) for each in groups]
         firsts = np.cumsum([0, *map(len, scales[:-1])])
-        self._columns = np.column_stack(groups) + firsts  # of each cell
+        self._columns = narrow(np.column_stack(groups) + firsts)  # of each cell
         if mode == FEATURES:
             self.row_scale, self.column_scale = features / np.sqrt(weights.sum()), np.concatenate(scales)
             self._n_own = n_fibres
@@ -88,7 +88,7 @@ class Spectrum:
             spread = csr_array((self.column_scale[columns], columns, np.arange(n_cells + 1) * copies))
             return np.asarray(self.row_scale[:, None] * (sums.T @ spread))
         order, starts = self.grid.cells_by_level(self.mode)
-        columns = (self._columns[order, :, None] * n_features + np.arange(n_features)).ravel()
+        columns = (self._columns[order, :, None] * np.int64(n_features) + np.arange(n_features)).ravel()
         scaled = sums[order] * self.row_scale.repeat(np.diff(starts))[:, None]
         entries = np.tile(scaled, copies).ravel() * self.column_scale[columns]
         matrix = csr_array((entries, columns, starts * copies * n_features), shape)
