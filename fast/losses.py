@@ -9,10 +9,12 @@ import numpy as np
 
 from convexmtl.core import losses
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.linalg.jit import compiled
+from convexmtl.fast.linalg.jit import in_place, inlined
 
-Step = float | Floats  # one for each row, where the loss has a metric
+type Step = float | Floats  # one for each row, where the loss has a metric
 _LARGEST_LOG = 200.0  # of a mean: far past any y that the solvers take, and its square is finite
+_NEAR = 0.08  # from a first step this short, two reach the root to 1e-9
+_MOST_NEWTON = 100
 
 
 class Loss(ABC):
@@ -148,7 +150,7 @@ class Logistic(Loss):
         start = self.y * s
         side = np.copysign(1.0, start + step / 2)
         margin = self.y * guess
-        for _ in range(100):
+        for _ in range(_MOST_NEWTON):
             margin = side * np.maximum(side * margin, 0)
             p = _miss(margin)
             change = (start + step * p - margin) / (1 + step * p * (1 - p))
@@ -187,7 +189,10 @@ class Poisson(Loss):
         return np.asarray(theta * (self._log - 1) - mean * log_ratio)
 
     def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
-        return _poisson_prox(self.y, s, np.broadcast_to(step, s.shape).copy(), guess)
+        guess = np.minimum(guess, _LARGEST_LOG)
+        steps, theta = step if isinstance(step, np.ndarray) else np.full(len(s), step), np.exp(guess)
+        _poisson_prox(self.y, s, steps, guess, theta)
+        return theta
 
     def mean_curvature(self, deviation: float) -> float:
         return float(self.y.mean())
@@ -202,14 +207,26 @@ class Poisson(Loss):
         return float(np.log((weights @ self.y or 1.0) / np.sum(weights * np.exp(offset - top))) - top)
 
 
-@compiled
-def _poisson_prox(y: Floats, s: Floats, step: Floats, guess: Floats) -> Floats:
-    """Newton on z + step exp(z) = s + step y. That is convex, so from above the root it never overshoots."""
-    theta = np.empty(len(y))
-    for i in range(len(y)):
+@in_place
+def _poisson_prox(y: Floats, s: Floats, step: Floats, guess: Floats, theta: Floats) -> None:
+    """Newton on z + step exp(z) = s + step y. `theta` comes in holding exp(guess)."""
+    for i in range(len(y)):  # near the guess a Taylor series serves for exp, and this loop vectorises
+        stiffness = step[i] * theta[i]
+        share, first = (
+            stiffness / (1 + stiffness),
+            (s[i] + step[i] * y[i] - guess[i] - stiffness) / (1 + stiffness),
+        )
+        move = first / (1 + share * first / 2)  # Halley's step, and then Newton's
+        bend = _past_tangent(move)
+        change = (first - move - share * bend) / (1 + share * (move + bend))
+        mean = theta[i] * (1 + move + bend) * (1 + change * (1 + change / 2))
+        theta[i] = y[i] - mean if abs(first) < _NEAR else np.nan
+    for i in range(len(y)):  # the function is convex, so from above the root Newton never overshoots
+        if not math.isnan(theta[i]):
+            continue
         total = s[i] + step[i] * y[i]
-        z, change, mean = min(guess[i], total, _LARGEST_LOG), 0.0, 0.0
-        for _ in range(100):
+        z, change, mean = min(guess[i], total), 0.0, 0.0
+        for _ in range(_MOST_NEWTON):
             mean = math.exp(z)
             change = (total - z - step[i] * mean) / (1 + step[i] * mean)
             if abs(change) < 1e-4:
@@ -218,7 +235,12 @@ def _poisson_prox(y: Floats, s: Floats, step: Floats, guess: Floats) -> Floats:
             if abs(change) > 0.5:  # far off, jump to where the exponential alone would meet the total
                 z = min(z, math.log(max(total + math.log(step[i]), 1.0) / step[i]))
         theta[i] = y[i] - mean * (1 + change * (1 + change / 2))
-    return theta
+
+
+@inlined
+def _past_tangent(t: float) -> float:
+    """exp(t) − 1 − t, for |t| up to `_NEAR`."""
+    return t * t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720 + t * (1 / 5040))))))
 
 
 class Shifted(Loss):

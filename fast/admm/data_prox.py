@@ -14,10 +14,12 @@ from convexmtl.fast.admm.iteration import DataProx
 from convexmtl.fast.admm.least_squares import Factorise, factoriser
 from convexmtl.fast.admm.norm_prox import Segment
 from convexmtl.fast.admm.start import Start
+from convexmtl.fast.certificate import balanced
 from convexmtl.fast.grouped_rows import GroupedRows
 
 _RUNG = 4.0  # with effects, step sizes are powers of this, so that a run of solves meets the same few
 _KEEP = 1.6  # step sizes within this factor of those wanted are not worth a new factorisation
+_LONG_STEP = 1e3  # times σ: such a prox keeps all but a thousandth of a change to θ
 _FAR = 20.0  # median distances from the median, past which a target counts as an outlier in sizing σ
 _LEAST_SIGMA = 1e-3  # of the first σ
 
@@ -63,8 +65,16 @@ class QuadraticProx(DataProx):
         )
         return descent, residual
 
-    def theta(self, change: Reals | float = 0.0) -> Floats:
-        """The dual point at the last step, after this `change` to its whitened residual."""
+    def theta(self) -> Floats:
+        """The dual point at the last step."""
+        return self.rows.loss.y - self._fitted(np.asarray(self._residual, float))
+
+    def settled(self, descent: Reals) -> Reals:
+        """The fibres of G at `theta`, given those of the last step."""
+        return descent
+
+    def moved(self, change: Reals) -> Floats:
+        """`theta`, after this change to the whitened residual."""
         return self.rows.loss.y - self._fitted(np.add(self._residual, change, dtype=float))
 
     def _fitted(self, residual: Floats) -> Floats:
@@ -125,8 +135,19 @@ class SplitProx(QuadraticProx):
             return self.sigma
         return max(objective / spread, self._least_sigma)
 
-    def theta(self, change: Reals | float = 0.0) -> Floats:
-        return self._theta
+    def theta(self) -> Floats:
+        return balanced(self._theta, self.rows.weights) if self.rows.effects.has_intercept else self._theta
+
+    def settled(self, descent: Reals) -> Reals:
+        return self.rows.adjoint(self.theta())[0]
+
+    def moved(self, change: Reals) -> Floats:
+        """A prox with a long step then brings θ back into the domain of the conjugate, and hardly moves it."""
+        shift = self._basis.transposed_times(self._system.whitener.transposed_times(change)) / self._root
+        step = _LONG_STEP * self._step
+        return self.rows.loss.prox(
+            self._z - shift - step * (self.theta() + shift / self._step), step, self._z
+        )
 
 
 class EffectsRefit:

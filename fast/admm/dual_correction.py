@@ -1,4 +1,4 @@
-"""A second-order correction of the dual point, for the latent norms and the squared loss.
+"""A second-order correction of the dual point, for the latent norms and the squared or Poisson loss.
 
 Near the optimum the objective is out by the square of ADMM's error ε. The lower bound is out by ε itself, because
 it is scaled by the operator norm of G, and that moves with sym(UᵀGV) for each component's singular vectors U and V.
@@ -6,8 +6,9 @@ So S is moved by Σ_k U_k C_k V_kᵀ until every
 
     sym(U_kᵀ G V_k) = level × weight_k × I
 
-G is affine in S, so conjugate gradients find the C_k. The gap is then of order ε² too, some 40 % of the iterations
-sooner. Like any dual point, the result is not trusted until the certificate has evaluated it.
+Under ADMM's quadratic model of the loss G is affine in S, so conjugate gradients find the C_k. The gap is
+then of order ε² too, some 40 % of the iterations sooner. Like any dual point, the result is not trusted until the
+certificate has evaluated it.
 """
 
 import numpy as np
@@ -49,9 +50,9 @@ def corrected_theta(split: Sharing, data: QuadraticProx, descent: Reals, share: 
         return grid.fibres(total)
 
     wanted = np.concatenate([split.level * copy.weight * np.eye(u.shape[1]).ravel() for copy, u, _ in bases])
-    excess = cores(descent) - wanted
+    excess = cores(grid.fill(data.settled(grid.fibres(descent)))) - wanted
     goal = _SAFETY * share * np.linalg.norm(excess, axis=1)
     move, _ = conjugate_gradients(
         lambda c: -cores(grid.fill(data.response(fibres(c))[0])), np.asarray, excess, goal, _MOST_STEPS
     )
-    return data.theta(data.response(fibres(move))[1])
+    return data.moved(data.response(fibres(move))[1])

@@ -37,7 +37,8 @@ def admm_steps(
         return split.dual_norm(grid.fill(fibres))
 
     latent = isinstance(split, Sharing) and not isinstance(norm, Ridge)
-    correctable = latent and rows.loss.quadratic and tol < LOOSEST
+    modelled = rows.loss.quadratic or np.ndim(rows.metric) > 0  # under a mere bound on ℓ″ it does not pay
+    correctable = latent and modelled and tol < LOOSEST
 
     def propose() -> Candidate:
         theta = corrected_theta(split, fit, admm.descent, share) if share < 1 else fit.theta()

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
+from convexmtl.fast.linalg import singular_values
 from convexmtl.fast.linalg.jit import in_place
 from convexmtl.fast.linalg.subspace_iteration import subspace_iteration
 from convexmtl.fast.linalg.symmetric_eigen import eigh
@@ -40,7 +41,7 @@ class Thresholding:
         if self.condition > _GRAM_CONDITION and self._side > 1:
             _, self._values, self._rows = np.linalg.svd(np.linalg.qr(wide.T.astype(float), mode="r"))
         else:
-            squares, self._rows = self._track(wide) if self._tracked else eigh(wide.dot(wide.T))
+            squares, self._rows = self._track(wide) if self._tracked else eigh(singular_values.gram(wide))
             self._values = np.sqrt(squares)
         return self._values
 

@@ -134,6 +134,15 @@ def test_each_prox_minimises_and_meets_fenchel_young(name, y, s, power, guess):
     assert loss.value(z) == pytest.approx(loss.dual(theta) - theta * z, abs=1e-8)
 
 
+@pytest.mark.parametrize("distance", [1e-3, 0.075, 0.15, 5])
+def test_the_poisson_prox_is_the_same_from_near_and_far(distance):
+    rng = np.random.default_rng(0)
+    y, z, step = rng.poisson(3, 500).astype(float), rng.normal(1, 2, 500), 10 ** rng.uniform(-3, 3, 500)
+    theta, guess = y - np.exp(z), z + distance * rng.choice([-1, 1], 500)
+    found = losses.Poisson(y).prox(z - step * theta, step, guess)
+    assert y - found == pytest.approx(np.exp(z), rel=1e-8)
+
+
 @pytest.mark.parametrize("slack", [0.3, 1e-2])
 def test_the_random_start_bound_is_above_the_norm_and_within_its_slack(slack, monkeypatch):
     monkeypatch.setattr(operator_norm, "_ALWAYS_GRAM", 0)

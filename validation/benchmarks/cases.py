@@ -1,11 +1,12 @@
 """The problems on which the trace-norm solvers are timed."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from convexmtl import datasets
-from convexmtl.core.arrays import Shape, unfold
+from convexmtl.core.arrays import Floats, Shape, unfold
 from validation import data
 from validation.data import Rows
 
@@ -32,6 +33,20 @@ def speed_cases(folder: Path, seed: int = 0) -> dict[str, Rows]:
         "School": data.school(folder).standardised().sample(4_000, seed),
         "Restaurant": data.restaurant(folder).standardised().sample(2_000, seed),
     }
+
+
+def drawn(rng: np.random.Generator) -> tuple[Rows, str, float]:
+    """Rows, a norm and a share of `alpha_scale` that nobody has chosen. Every range is uniform in the logarithm."""
+
+    def between(low: float, high: float, size: int | None = None) -> Floats:
+        return np.exp(rng.uniform(np.log(low), np.log(high), size))
+
+    weights, n_modes = between(1_000, 50_000), rng.integers(2, 5)
+    features = min(between(4, 60), weights / 3 ** (n_modes - 1))
+    sides = (weights / features / 3 ** (n_modes - 1)) ** rng.dirichlet(np.ones(n_modes - 1))
+    shape = tuple(round(side) for side in (features, *(3 * sides)))
+    rows = generated(shape, round(math.prod(shape) * between(0.25, 2.5)), rng.integers(2**31))
+    return rows, str(rng.choice(NORMS)), float(between(0.02, 0.5))
 
 
 def alpha_scale(rows: Rows, norm: str) -> float:

@@ -153,7 +153,7 @@ def astronaut() -> str:
 
 
 def _seconds(rows: data.Rows, loss: str, norm: str, share: float, tol: float) -> float:
-    options = {"loss": loss, "intercept": loss == "poisson"}  # the other losses' targets are centred
+    options = {"loss": loss, "intercept": True}
     alpha = share * fast.alpha_max(rows.problem(**options), norm, tol=1e-3)
     return timed(lambda: fast.solve(rows.problem(**options), norm, alpha=alpha, tol=tol), 3)[1]
 

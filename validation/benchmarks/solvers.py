@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import statistics
 import subprocess
 import sys
@@ -11,11 +12,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from convexmtl import Solution, fast
+from convexmtl.core.arrays import describe
 from convexmtl.core.norms import Latent
 from convexmtl.core.tensors import Factored
 from validation.benchmarks import harness
-from validation.benchmarks.cases import NORMS, SHARES, alpha_scale, generated, speed_cases
+from validation.benchmarks.cases import NORMS, SHARES, alpha_scale, drawn, generated, speed_cases
 from validation.benchmarks.harness import duration, publish, table, timed
 from validation.data import Rows
 
@@ -66,9 +70,25 @@ def against_textbook(textbook: ModuleType, cases: dict[str, Rows]) -> str:
     header = ["case", "norm", "alpha", "textbook (iterations)", "fast", "speed-up", "constrained / penalised"]
     return (
         f"{table(header, lines)}\n\nSpeed-up: **{statistics.geometric_mean(gains):.1f}×** in geometric mean "
-        f"(goal 10×), {min(gains):.1f}× at least (goal 3×). The constrained solve takes "
+        f"(goal 30×), {min(gains):.1f}× at least (goal 10×). The constrained solve takes "
         f"{statistics.geometric_mean(costs):.2f} "
         f"of the penalised one's time in geometric mean, and {max(costs):.2f} at most (goal 2)."
+    )
+
+
+def on_fresh_problems(textbook: ModuleType, seed: int, count: int) -> str:
+    rng, found = np.random.default_rng(seed), []
+    for _ in range(count):
+        rows, norm, share = drawn(rng)
+        alpha = share * alpha_scale(rows, norm)
+        objective, _, slow = theirs(textbook, rows, norm, alpha)
+        solution, quick = timed(partial(ours, rows, norm, alpha=alpha), 5, 0.5)
+        assert abs(objective - solution.objective) <= 2e-6 * objective
+        found.append((slow / quick, f"{describe(solution.shape)}, {norm}, alpha {share:.2g}"))
+    gains = [gain for gain, _ in found]
+    return (
+        f"On {count} problems drawn from seed {seed}: **{statistics.geometric_mean(gains):.1f}×** in geometric mean "
+        f"(goal 20×), and {min(gains):.1f}× at least (goal 8×), on {min(found)[1]}."
     )
 
 
@@ -79,7 +99,7 @@ def paths(textbook: ModuleType, rows: Rows) -> str:
         assert all(each.converged for each in solutions)
         slow = sum(theirs(textbook, rows, norm, each.alpha)[2] for each in solutions)
         lines.append([norm, duration(slow), duration(quick), f"{slow / quick:.1f}×"])
-    return table(["School, 20 alphas", "textbook, cold", "`fast.path`", "speed-up (goal 20×)"], lines)
+    return table(["School, 20 alphas", "textbook, cold", "`fast.path`", "speed-up (goal 30×)"], lines)
 
 
 def against_cvxpy(rows: Rows) -> str:
@@ -129,7 +149,7 @@ def first_call() -> str:
         cold, warm = timed(run)[1], timed(run, 3)[1]
     return (
         f"A fresh process imports and solves 10×10×10 in {duration(warm)} (goal 2 s); "
-        f"the first ever, which compiles, in {duration(cold)}."
+        f"the first ever, which compiles, in {duration(cold)} (goal 20 s)."
     )
 
 
@@ -138,21 +158,30 @@ def main() -> None:
     parser.add_argument(
         "--textbook", type=Path, help="textbook_admm.py; by default in baselines/ beside the data"
     )
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="of the fixed cases")
+    parser.add_argument(
+        "--fresh-seed", type=int, default=secrets.randbelow(10**6), help="by default a new one"
+    )
+    parts = ["solvers", "solvers-fresh", "solvers-paths", "solvers-cvxpy", "solvers-costs"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     location = options.textbook or options.data.parent / "baselines" / "textbook_admm.py"
     spec = importlib.util.spec_from_file_location("textbook_admm", location)
     textbook = sys.modules["textbook_admm"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(textbook)
     cases = speed_cases(options.data, options.seed)
-    sections = [
-        against_textbook(textbook, cases),
-        paths(textbook, cases["School"]),
-        against_cvxpy(cases["10×10×10"]),
-        f"{memory('64×300×20', cases['64×300×20'])} {first_call()}",
-        harness.versions("cvxpy", "scs"),
+    jobs = [
+        partial(against_textbook, textbook, cases),
+        partial(on_fresh_problems, textbook, options.fresh_seed, 30),
+        partial(paths, textbook, cases["School"]),
+        partial(against_cvxpy, cases["10×10×10"]),
+        lambda: (
+            f"{memory('64×300×20', cases['64×300×20'])} {first_call()}\n\n{harness.versions('cvxpy', 'scs')}"
+        ),
     ]
-    publish("solvers", "\n\n".join(sections), write=options.write)
+    for name, job in zip(parts, jobs, strict=True):
+        if name in options.parts:
+            publish(name, job(), write=options.write)
 
 
 if __name__ == "__main__":
