@@ -29,7 +29,9 @@ class GroupedRows:
         _check_size(problem.bases if problem.n_bases else None, "bases")
         self.shape, self.task_shape, self.n_given = problem.shape, problem.task_shape, len(problem.y)
         flat = flat_index(problem.tasks, problem.task_shape)
-        order = np.argsort(flat, kind="stable")
+        order = np.argsort(
+            flat.astype(np.min_scalar_type(flat.max())), kind="stable"
+        )  # radix, if it is short
         self.order: Ints = order if problem.row_weights.all() else order[problem.row_weights[order] > 0]
         flat = flat[self.order]
         self.starts: Ints = np.flatnonzero(np.concatenate(([True], flat[1:] != flat[:-1], [True])))
