@@ -1,12 +1,12 @@
 """Hand-written solvers for real sizes. Each answer carries a duality gap or a residual.
 
-`__all__` is for users. The estimators also build on the other names here, and on those of `fast.effects` and
-`fast.gp`; they import nothing deeper.
+`__all__` is for users. The estimators also build on the other names here, and on those of `fast.gp`. An import
+contract keeps them from anything deeper.
 """
 
 from convexmtl.core.covariance import Block as Block
-from convexmtl.fast.alpha_max import alpha_max
-from convexmtl.fast.alpha_max import ridge_ceiling as ridge_ceiling
+from convexmtl.fast.alpha_range import alpha_max
+from convexmtl.fast.alpha_range import ridge_ceiling as ridge_ceiling
 from convexmtl.fast.driver import Limits as Limits
 from convexmtl.fast.effects.mixed_fit import MixedFit as MixedFit
 from convexmtl.fast.effects.mixed_model import MixedModel as MixedModel

@@ -38,7 +38,7 @@ class DualNorm:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Proposal:
     point: Point
     theta: Floats
     dual_norm: Callable[[Floats], DualNorm]  # of the G with these fibres
@@ -52,7 +52,7 @@ class Step:
     """
 
     error: float
-    propose: Callable[[], Candidate]
+    propose: Callable[[], Proposal]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from convexmtl.core.arrays import as_integer, as_positive
 from convexmtl.core.solution import check_weak_duality, relative_gap
 from convexmtl.fast import certificate
-from convexmtl.fast.certificate import Bound, Candidate, DualNorm, Point, Step
+from convexmtl.fast.certificate import Bound, DualNorm, Point, Proposal, Step
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.penalties import Form
 
@@ -48,10 +48,10 @@ class Proof:
     def gap(self) -> float:
         return relative_gap(self.objective, self.bound.value, self._null_objective)
 
-    def consider(self, candidate: Candidate) -> float:
-        """Keep whichever half of the candidate is an improvement, and return the candidate's own gap."""
-        objective, point = certificate.upper(self.rows, self.form, candidate.point)
-        bound = certificate.lower(self.rows, self.form, candidate.theta, candidate.dual_norm)
+    def consider(self, proposal: Proposal) -> float:
+        """Keep whichever half of the proposal is an improvement, and return the proposal's own gap."""
+        objective, point = certificate.upper(self.rows, self.form, proposal.point)
+        bound = certificate.lower(self.rows, self.form, proposal.theta, proposal.dual_norm)
         if objective < self.objective * (1 - _ROUNDING * (point.norm > 0)):
             self.objective, self.point = objective, point
         if bound.value > self.bound.value:

@@ -11,7 +11,7 @@ from convexmtl.core import losses
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.linalg.jit import in_place, inlined
 
-type Step = float | Floats  # one for each row, where the loss has a metric
+type StepSize = float | Floats  # one for each row, where the loss has a metric
 _LARGEST_LOG = 200.0  # of a mean: far past any y that the solvers take, and its square is finite
 _NEAR = 0.08  # from a first step this short, two reach the root to 1e-9
 _MOST_NEWTON = 100
@@ -37,7 +37,7 @@ class Loss(ABC):
         """−ℓ*(−θ), for θ in the range of `negative_gradient`"""
 
     @abstractmethod
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         """θ at the z that minimises ℓ(z) + (z − s)² / (2 step), which is s + step θ. `guess` is a nearby z."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Squared(Loss):
     def dual(self, theta: Floats) -> Floats:
         return theta * (self.y - theta / 2)
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         return (self.y - s) / (1 + step)
 
     def mean_curvature(self, deviation: float) -> float:
@@ -89,7 +89,7 @@ class Huber(Squared):
     def negative_gradient(self, z: Floats) -> Floats:
         return (self.y - z).clip(-self.delta, self.delta)
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         return super().prox(s, step, guess).clip(-self.delta, self.delta)
 
     def mean_curvature(self, deviation: float) -> float:
@@ -115,7 +115,7 @@ class PiecewiseLinear(Loss):
     def dual(self, theta: Floats) -> Floats:
         return theta * self.y
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         return np.minimum(np.maximum((self.y - s) / step, self.low), self.high)
 
     def mean_curvature(self, deviation: float) -> float:
@@ -142,7 +142,7 @@ class Logistic(Loss):
         p = (self.y * theta).clip(1e-300, 1 - 1e-16)
         return np.asarray(-p * np.log(p) - (1 - p) * np.log1p(-p))
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         """Newton on m − ys − step / (1 + eᵐ) = 0, for the margin m = yz.
 
         That function is convex below m = 0 and concave above, so Newton converges if m stays on the root's side.
@@ -188,7 +188,7 @@ class Poisson(Loss):
         log_ratio = np.where(2 * mean > self._unit, near, np.log((mean / self._unit).clip(1e-300)))
         return np.asarray(theta * (self._log - 1) - mean * log_ratio)
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         guess = np.minimum(guess, _LARGEST_LOG)
         steps, theta = step if isinstance(step, np.ndarray) else np.full(len(s), step), np.exp(guess)
         _poisson_prox(self.y, s, steps, guess, theta)
@@ -259,7 +259,7 @@ class Shifted(Loss):
     def dual(self, theta: Floats) -> Floats:
         return self._loss.dual(theta) - theta * self._offset
 
-    def prox(self, s: Floats, step: Step, guess: Floats) -> Floats:
+    def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         return self._loss.prox(s + self._offset, step, guess + self._offset)
 
     def mean_curvature(self, deviation: float) -> float:

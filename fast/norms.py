@@ -15,9 +15,9 @@ from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.iteration import Admm, DataProx
-from convexmtl.fast.admm.steps import splitting_for
+from convexmtl.fast.admm.proposals import splitting_for
 from convexmtl.fast.method_choice import simplest
-from convexmtl.fast.penalties import Ball, Penalty
+from convexmtl.fast.penalties import Ball, LinearPenalty
 
 _MAX_ITER = 20_000
 _NO_EFFECTS = np.zeros(0)
@@ -34,7 +34,7 @@ def norm_value(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: fl
     for copy in split.active:
         copy.load(flat / len(split.active), flat)
     least = min(copy.weight for copy in split.active)
-    admm = Admm(_Pinned(flat), split, Penalty(0.1 / least), flat)
+    admm = Admm(_Pinned(flat), split, LinearPenalty(0.1 / least), flat)
 
     def bounds() -> tuple[float, float]:
         point, descent = (

@@ -14,7 +14,7 @@ from convexmtl.fast.admm.iteration import Admm
 from convexmtl.fast.admm.least_squares import factoriser
 from convexmtl.fast.admm.sharing import Sharing
 from convexmtl.fast.admm.start import Start, at_zero
-from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
+from convexmtl.fast.certificate import DualNorm, Point, Proposal, Step
 from convexmtl.fast.driver import Limits, Proof, drive
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.penalties import Ball, Form
@@ -45,11 +45,11 @@ class NullModel:
     def steps(self) -> Iterator[Step]:
         """This model itself; then ADMM with no tensor, on a grid that holds only the tasks with rows."""
         rows, start = self.rows, self.start
-        yield Step(0.0, lambda: _candidate(rows, start.beta, start.theta))
+        yield Step(0.0, lambda: _proposal(rows, start.beta, start.theta))
         n_tasks, fit = len(rows.cells), data_prox(rows, start, factoriser(rows))
         grid = Grid((rows.n_features, n_tasks), (n_tasks,), rows.cells)
         for error in Admm(fit, Sharing(grid, []), Ball(0.0), start.descent.ravel()):
-            yield Step(error, lambda: _candidate(rows, fit.beta, fit.theta()))
+            yield Step(error, lambda: _proposal(rows, fit.beta, fit.theta()))
 
     def refined(self, limits: Limits) -> NullModel:
         proof = self.proof(Ball(0.0))
@@ -84,5 +84,5 @@ def _point(rows: GroupedRows, beta: Floats) -> Point:
     return Point(rows.zeros(), 0.0, beta, tuple)
 
 
-def _candidate(rows: GroupedRows, beta: Floats, theta: Floats) -> Candidate:
-    return Candidate(_point(rows, beta), theta, lambda _: DualNorm(0.0))
+def _proposal(rows: GroupedRows, beta: Floats, theta: Floats) -> Proposal:
+    return Proposal(_point(rows, beta), theta, lambda _: DualNorm(0.0))

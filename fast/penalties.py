@@ -30,7 +30,7 @@ class Form(ABC):
         """The factor that makes a G of this dual norm feasible, and h* there."""
 
 
-class Penalty(Form):
+class LinearPenalty(Form):
     """alpha ‖W‖"""
 
     def __init__(self, alpha: float) -> None:
@@ -46,7 +46,7 @@ class Penalty(Form):
         return self.alpha / max(dual_norm, self.alpha), 0.0
 
 
-class SquaredPenalty(Penalty):
+class SquaredPenalty(LinearPenalty):
     """alpha ‖W‖² / 2, for one block with one singular value."""
 
     def shrink(self, spectra: Sequence[Floats], rates: Sequence[float]) -> float:
@@ -87,4 +87,4 @@ class Ball(Form):
 def implement(form: norms.Form, norm: norms.Norm) -> Form:
     if isinstance(form, norms.Constraint):
         return Ball(form.radius)
-    return SquaredPenalty(form.alpha) if isinstance(norm, norms.Ridge) else Penalty(form.alpha)
+    return SquaredPenalty(form.alpha) if isinstance(norm, norms.Ridge) else LinearPenalty(form.alpha)

@@ -14,9 +14,9 @@ from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
 from convexmtl.fast import penalties
 from convexmtl.fast.admm.least_squares import Factorise, factoriser
+from convexmtl.fast.admm.proposals import admm_steps
 from convexmtl.fast.admm.start import at_solution
-from convexmtl.fast.admm.steps import admm_steps
-from convexmtl.fast.alpha_max import alpha_max, ridge_ceiling
+from convexmtl.fast.alpha_range import alpha_max, ridge_ceiling
 from convexmtl.fast.certificate import Step
 from convexmtl.fast.driver import Limits, Proof, drive
 from convexmtl.fast.factored.burer_monteiro import BurerMonteiro

@@ -13,7 +13,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.norms import Constraint, Form, Norm, Ridge
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, check_weak_duality
-from convexmtl.reference.design import effect_designs, gradient
+from convexmtl.reference.design_matrices import effect_designs, gradient
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 

@@ -8,7 +8,7 @@ import cvxpy as cp
 from convexmtl.core.norms import Norm, Penalty, Ridge, as_form, as_norm
 from convexmtl.core.problem import Problem, as_problem
 from convexmtl.reference.conic import MAX_SIZE, check_program
-from convexmtl.reference.design import effect_designs, weights_design
+from convexmtl.reference.design_matrices import effect_designs, weights_design
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 

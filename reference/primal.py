@@ -9,7 +9,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.coefficients import Coefficients
 from convexmtl.core.norms import Form, Norm, Penalty, Ridge
 from convexmtl.core.problem import Problem
-from convexmtl.reference.design import beside_design, beside_ridges
+from convexmtl.reference.design_matrices import beside_design, beside_ridges
 from convexmtl.reference.losses import implement
 from convexmtl.reference.norms import implement_norm
 

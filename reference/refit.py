@@ -7,7 +7,7 @@ import cvxpy as cp
 from convexmtl.core.arrays import Floats
 from convexmtl.core.problem import Problem
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts
-from convexmtl.reference.design import beside_design, beside_ridges, weights_design
+from convexmtl.reference.design_matrices import beside_design, beside_ridges, weights_design
 from convexmtl.reference.losses import implement
 from convexmtl.reference.primal import least_loss
 from convexmtl.reference.rescaling import Rescaling

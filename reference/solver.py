@@ -11,7 +11,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Solution
 from convexmtl.reference.conic import MAX_SIZE, Program, attempts, check_program
 from convexmtl.reference.conic_solver import ConicSolver
-from convexmtl.reference.design import beside_design, weights_design
+from convexmtl.reference.design_matrices import beside_design, weights_design
 from convexmtl.reference.evaluation import dual_norm
 from convexmtl.reference.formulation import norm_for
 from convexmtl.reference.losses import implement

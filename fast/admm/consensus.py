@@ -4,7 +4,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.tensors import Dense
-from convexmtl.fast.admm.copies import scatter
+from convexmtl.fast.admm.mode_copies import scatter
 from convexmtl.fast.admm.norm_prox import Splitting
 from convexmtl.fast.certificate import DualNorm, Point
 

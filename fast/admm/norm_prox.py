@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
-from convexmtl.fast.admm.copies import Copy, gather
 from convexmtl.fast.admm.grid import Grid
+from convexmtl.fast.admm.mode_copies import Copy, gather
 from convexmtl.fast.certificate import DualNorm, Point
 from convexmtl.fast.penalties import Form
 

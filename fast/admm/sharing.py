@@ -8,7 +8,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.tensors import Dense, Part
-from convexmtl.fast.admm.copies import Copy, scatter
+from convexmtl.fast.admm.mode_copies import Copy, scatter
 from convexmtl.fast.admm.norm_prox import Splitting
 from convexmtl.fast.certificate import DualNorm, Point
 

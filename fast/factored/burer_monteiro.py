@@ -22,12 +22,12 @@ from convexmtl.core.tensors import Factored
 from convexmtl.fast import certificate
 from convexmtl.fast.admm.data_prox import EffectsRefit
 from convexmtl.fast.admm.least_squares import Factorise
-from convexmtl.fast.certificate import Candidate, DualNorm, Point, Step
+from convexmtl.fast.certificate import DualNorm, Point, Proposal, Step
 from convexmtl.fast.factored import lbfgs, operator_norm
 from convexmtl.fast.factored.component import Component, norm_of, sample
 from convexmtl.fast.factored.objective import FactorObjective
 from convexmtl.fast.factored.rank_growth import RankGrowth
-from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.null_model import NullModel
 from convexmtl.fast.penalties import Form
 
@@ -134,8 +134,8 @@ class BurerMonteiro:
         room = _ROOM / self._tries**2 * (self._tol - max(gap, 0.0)) if ready else gap / 3
         share = seen * point.norm / scale
         slack = 2 * room / (math.sqrt(share**2 + 4 * room) + share)
-        candidate = Candidate(point, theta, partial(self._dual_norm, guess=seen, slack=slack))
-        return Step(max(gap, 0.0) / _READY if ready else np.inf, lambda: candidate)
+        proposal = Proposal(point, theta, partial(self._dual_norm, guess=seen, slack=slack))
+        return Step(max(gap, 0.0) / _READY if ready else np.inf, lambda: proposal)
 
     def _dual_norm(self, fibres: Floats, guess: float, slack: float) -> DualNorm:
         value, certain = 0.0, True

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.core.tensors import Factored
-from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from convexmtl.core.arrays import Floats
-from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.linalg.singular_values import largest_root
 
 # The Gram matrix gives a certain bound. It is always used up to the first side, and up to the second where it is

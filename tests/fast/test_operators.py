@@ -11,7 +11,7 @@ from convexmtl.core.losses import LOSSES
 from convexmtl.fast import losses
 from convexmtl.fast.admm.thresholding import Thresholding
 from convexmtl.fast.factored import operator_norm
-from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.block_diagonal import Blocks
 from convexmtl.fast.linalg.block_factors import qr, whitened
@@ -63,7 +63,7 @@ def test_nearly_collinear_columns_leave_the_basis_orthonormal(seed):
 @pytest.mark.parametrize("dense_speed", [0, 10**9])
 @pytest.mark.parametrize("mode", [0, 1])
 def test_sparse_products(mode, dense_speed, monkeypatch):
-    monkeypatch.setattr("convexmtl.fast.factored.unfolding._DENSE_SPEED", dense_speed)
+    monkeypatch.setattr("convexmtl.fast.factored.sparse_unfolding._DENSE_SPEED", dense_speed)
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal((7, 9)) * (rng.random((7, 9)) < 0.7)
     left, right = rng.standard_normal((7, 3)), rng.standard_normal((9, 3))

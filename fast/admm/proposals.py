@@ -1,4 +1,4 @@
-"""ADMM on a problem whose tensor fits in memory: where it starts, and what it proposes."""
+"""ADMM as a method for the driver: it is loaded from a start, and each iteration offers a primal and a dual point."""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,7 +16,7 @@ from convexmtl.fast.admm.least_squares import Factorise
 from convexmtl.fast.admm.norm_prox import Splitting
 from convexmtl.fast.admm.sharing import Sharing
 from convexmtl.fast.admm.start import Start
-from convexmtl.fast.certificate import Candidate, DualNorm, Step
+from convexmtl.fast.certificate import DualNorm, Proposal, Step
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.penalties import Form
 
@@ -40,9 +40,9 @@ def admm_steps(
     modelled = rows.loss.quadratic or np.ndim(rows.metric) > 0  # under a mere bound on ℓ″ it does not pay
     correctable = latent and modelled and tol < LOOSEST
 
-    def propose() -> Candidate:
+    def propose() -> Proposal:
         theta = corrected_theta(split, fit, admm.descent, share) if share < 1 else fit.theta()
-        return Candidate(split.point(admm.reflection, admm.descent, fit.beta), theta, dual_norm)
+        return Proposal(split.point(admm.reflection, admm.descent, fit.beta), theta, dual_norm)
 
     for error in admm:
         # The gap comes from scaling the dual point, which costs in proportion to the penalty's part of the objective.
@@ -79,7 +79,7 @@ def _load(split: Splitting, start: Start, descent: Floats) -> None:
 
 
 def _shares(split: Splitting, earlier: Mapping[int, Floats], descent: Floats) -> list[Floats]:
-    """The earlier split, with what it lacks of G dealt out by weight."""
+    """The earlier split, with what it lacks of G shared out by weight."""
     modes = [copy.mode or 0 for copy in split.active]
     shares = [split.grid.inner(earlier[mode]) if mode in earlier else 0.0 for mode in modes]
     lack = (descent - sum(shares)) / sum(copy.weight for copy in split.active)

@@ -1,4 +1,4 @@
-"""The least alpha that gives W = 0: the dual norm of G at the null model."""
+"""Where a path starts: `alpha_max`, the dual norm of G at the null model, which is the least alpha with W = 0."""
 
 import copy
 import math
@@ -9,12 +9,12 @@ from convexmtl.core.norms import Latent, Norm, Ridge, as_norm
 from convexmtl.core.problem import Problem, as_problem
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.least_squares import factoriser
+from convexmtl.fast.admm.proposals import admm_steps
 from convexmtl.fast.admm.start import at_zero
-from convexmtl.fast.admm.steps import admm_steps
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.driver import Limits
 from convexmtl.fast.factored import operator_norm
-from convexmtl.fast.factored.unfolding import SparseUnfolding
+from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.losses import PiecewiseLinear
 from convexmtl.fast.method_choice import is_sparse, plan, simplest
 from convexmtl.fast.norms import dual_norm
@@ -23,7 +23,10 @@ from convexmtl.fast.penalties import Ball
 
 _ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwarz bound
 _KINK_LIMITS = Limits(tol=1e-11, max_iter=3_000)
-_KINK_TOL = 1e-4
+_KINK_TOL, _KINK_CHECK = 1e-4, 10  # the search over the kinks ends at this gap, which it measures this often
+_ON_KINK = 1e-8  # of F₀: a row this near a kink counts as on it
+_BALANCED = 1e-7  # θ sums to 0 this closely before it is balanced, which then hardly moves it off its interval
+_RIDGE_CEILING = 30  # W is then within 3 % of a first gradient step
 
 
 def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: float = 1e-6) -> float:
@@ -57,13 +60,13 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
 
 def ridge_ceiling(problem: Problem) -> float:
     """Where a path of ridges starts: far above each task's curvature Σ_i ω_i ‖x_i‖², so that W is near 0."""
-    return 30 * float(null_model(problem).rows.curvatures.sum(axis=1).max())
+    return _RIDGE_CEILING * float(null_model(problem).rows.curvatures.sum(axis=1).max())
 
 
 def _least_over_kinks(null: NullModel, norm: Norm, value: float) -> float:
     """On a kink θ is free within an interval. The least dual norm is the steepest descent over ‖W‖ ≤ 1."""
     rows, z = copy.copy(null.rows), null.start.z
-    margin = 1e-8 * null.objective
+    margin = _ON_KINK * null.objective
     rows.loss = tangent = PiecewiseLinear(
         0 * z, rows.loss.negative_gradient(z + margin), rows.loss.negative_gradient(z - margin)
     )
@@ -72,13 +75,13 @@ def _least_over_kinks(null: NullModel, norm: Norm, value: float) -> float:
     start = at_zero(rows, 0 * null.start.beta, null.start.theta)
     steps = admm_steps(rows, norm, Ball(null.objective / value), start, factoriser(rows))
     for count, step in zip(range(1, _KINK_LIMITS.max_iter), steps, strict=False):
-        if count % 10 == 0:
-            candidate = step.propose()
-            point, theta = candidate.point, candidate.theta
-            if rows.effects.size and abs(rows.weights @ theta) > 1e-7:
+        if count % _KINK_CHECK == 0:
+            proposal = step.propose()
+            point, theta = proposal.point, proposal.theta
+            if rows.effects.size and abs(rows.weights @ theta) > _BALANCED:
                 continue
             theta = balanced(theta, rows.weights) if rows.effects.size else theta
-            value = min(value, candidate.dual_norm(rows.adjoint(theta)[0]).value)
+            value = min(value, proposal.dual_norm(rows.adjoint(theta)[0]).value)
             descent = -rows.fit(rows.predict(point.fibres, point.beta), point.beta) / (point.norm or math.inf)
             if value - descent <= _KINK_TOL * value:
                 break
