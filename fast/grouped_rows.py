@@ -14,7 +14,7 @@ from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
 from convexmtl.fast.effects.problem_effects import ProblemEffects
 from convexmtl.fast.linalg.block_diagonal import Blocks
-from convexmtl.fast.linalg.block_factors import qr
+from convexmtl.fast.linalg.block_qr import qr
 
 _LARGEST = 1e40  # the solvers take fourth powers of the ratio of y to x
 _STALE = 1.25  # the mismatch of two metrics from which a new factorisation saves more than it costs

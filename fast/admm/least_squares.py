@@ -13,7 +13,6 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints, Reals
 from convexmtl.fast.grouped_rows import GroupedRows
-from convexmtl.fast.linalg.block_factors import whitened
 from convexmtl.fast.linalg.gram_schmidt import add_rows, overlaps
 from convexmtl.fast.linalg.jit import in_place
 
@@ -21,7 +20,9 @@ from convexmtl.fast.linalg.jit import in_place
 class LeastSquares:
     def __init__(self, rows: GroupedRows, tau: float, sigma: float) -> None:
         self._sigma, self._width = sigma, rows.effects.width
-        self.whitener, self._white = whitened(rows.reduced[1], tau / sigma, self._width - rows.n_features)
+        variances = np.zeros((len(rows.cells), self._width))
+        variances[:, : rows.n_features] = tau / sigma
+        self.whitener, self._white, _ = rows.reduced[1].cholesky(variances.ravel())
         self._regression = rows.effects.regression(self._white, sigma) if rows.effects.size else None
 
     def solve(self, fibres: Reals, target: Floats, beta: Floats) -> tuple[Reals, Floats, Reals]:

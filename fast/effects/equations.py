@@ -22,7 +22,7 @@ from scipy.linalg import blas, lapack
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.fast.effects.model_matrix import ModelMatrix, add_times
 from convexmtl.fast.linalg.block_diagonal import Blocks
-from convexmtl.fast.linalg.block_factors import qr
+from convexmtl.fast.linalg.block_qr import qr
 
 _DAMPING = 1e-14  # of ZᵀZ's diagonal: just above its rounding, so that S stays definite if a ridge is lost
 _ALIASED = 1e-12  # an unpenalised column is dropped if the others leave this share of its squared length

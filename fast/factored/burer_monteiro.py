@@ -36,7 +36,7 @@ _SINGLE_TOL, _SINGLE_ROUNDS = 5e-5, 25  # L-BFGS runs in single precision for su
 _WHILE_GROWING, _WHEN_SETTLED = 5, 15  # L-BFGS iterations in a round
 _READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room for the bound's slack
 _ROOM = 0.8  # the share of what the gap leaves of the tolerance that the slack may take
-_SINGLE_RANGE = 1e10  # of F₀ and of the curvature, either side of 1, within which float32 cannot overflow
+_SINGLE_RANGE = 1e10  # of F₀ and of the curvatures, either side of 1, within which float32 cannot overflow
 _MOST_GROWTH, _ACCEPTED = (
     10,
     1.5,
@@ -77,7 +77,8 @@ class BurerMonteiro:
         self._bounds_taken = self._tries = 0
 
     def __iter__(self) -> Iterator[Step]:
-        sizes = self._null.objective, float(self._rows.curvatures.sum())
+        stiffest = (self._rows.effect_curvatures() + self._rows.effects.ridges).max(initial=1.0)
+        sizes = self._null.objective, float(self._rows.curvatures.sum()), stiffest
         fits_single = self._tol >= _SINGLE_TOL and all(
             1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes
         )

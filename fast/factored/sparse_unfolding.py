@@ -34,11 +34,16 @@ class SparseUnfolding:
         short, long = (column, row) if self._transposed else (row, column)
         self.shape = min(len(self._levels), len(self._columns)), max(len(self._levels), len(self._columns))
         self._by_short, self._by_long = _runs(short, long), _runs(long, short)
+        self._in_long_order = bool((long[:-1] <= long[1:]).all())
 
     def sample(self, left: Reals, right: Reals) -> Reals:
         """The entries of left rightᵀ."""
         out = np.zeros((1, len(self._by_short[1])), left.dtype)
-        over_rows(gather, *self._by_short, _widened(left)[None], _widened(right), out)
+        # Writing the entries in their own order takes half the time.
+        runs, first, second = (
+            (self._by_long, right, left) if self._in_long_order else (self._by_short, left, right)
+        )
+        over_rows(gather, *runs, _widened(first)[None], _widened(second), out)
         return out.ravel()
 
     def times(self, entries: Reals, right: Reals) -> Reals:

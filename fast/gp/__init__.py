@@ -1,7 +1,7 @@
 """The Gaussian process's solver. Those who learn its kernels build on the names here, and nothing deeper."""
 
 from convexmtl.fast.gp.kernel_algebra import prior_variance
-from convexmtl.fast.gp.leave_one_out import leave_one_out
+from convexmtl.fast.gp.left_out import leave_one_out
 from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.kronecker_sum import KroneckerSum
 from convexmtl.fast.gp.operator.surface import Surfaces

@@ -131,6 +131,13 @@ def test_units_that_would_underflow_or_overflow_are_refused(x_unit, y_unit, name
         fast.solve(Problem(x_unit * sample.x, y_unit * sample.y, sample.tasks, (3, 3)), alpha=0.1)
 
 
+def test_a_huge_ridge_does_not_overflow_single_precision():
+    sample = datasets.make_regression((4, 3, 3), (2, 2, 2))
+    plain, held = (sample.problem(effects=effects) for effects in ([], [Effect((1,), 1e60)]))
+    found = fast.solve(held, alpha=0.02, tol=1e-3, method="factored")
+    assert found.objective == pytest.approx(fast.solve(plain, alpha=0.02).objective, rel=1e-3)
+
+
 def test_regression_on_a_mostly_empty_grid_is_solved_in_factors():
     rng = np.random.default_rng(0)
     weights = 100 * datasets.make_tensor((5, 200, 100), (2, 2, 2))

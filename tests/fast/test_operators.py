@@ -14,7 +14,7 @@ from convexmtl.fast.factored import operator_norm
 from convexmtl.fast.factored.sparse_unfolding import SparseUnfolding
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.block_diagonal import Blocks
-from convexmtl.fast.linalg.block_factors import qr, whitened
+from convexmtl.fast.linalg.block_qr import qr
 from convexmtl.fast.linalg.singular_values import largest_root
 from convexmtl.fast.linalg.subspace_iteration import leading_span, orthonormal
 from convexmtl.fast.linalg.symmetric_eigen import eigh
@@ -38,7 +38,7 @@ def check_blocks(sizes, seed):
     basis, factor = map(dense, qr(blocks))
     np.testing.assert_allclose(basis.T @ factor, matrix, atol=1e-10)
     np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-10)
-    inverse, white = map(dense, whitened(blocks, 3.0))
+    inverse, white = map(dense, blocks.cholesky(np.full(len(v), 3.0))[:2])
     np.testing.assert_allclose(
         inverse.T @ inverse, np.linalg.inv(np.eye(len(u)) + 3 * matrix @ matrix.T), atol=1e-10
     )
