@@ -92,7 +92,9 @@ class MixedModel:
             start, refused = start.variances / start.noise, start.refused.copy()
         ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
         ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
-        first, every = (tuple(np.flatnonzero(each).tolist()) for each in (ratios, held != 0))
+        offsets = (costs == 0) & (np.array(self._structure.widths) == 1)  # cheaper to fit than to test
+        likely = (ratios > 0) | (offsets & (start is None))
+        first, every = (tuple(np.flatnonzero(each).tolist()) for each in (likely, held != 0))
         if self._elimination(every).work < _LITTLE_WORK + _STAGES * self._elimination(first).work:
             first = every
         target_on = lru_cache(1)(partial(self._target, y, weights))

@@ -50,6 +50,15 @@ class Split:
         return pd.DataFrame(x).add_prefix("x").assign(**levels)
 
 
+def groupings(tasks: pd.DataFrame) -> list[list[str]]:
+    """Each task column, and each pair of them that is crossed and repeats."""
+    pairs = (tasks[list(pair)] for pair in combinations(tasks, 2))
+    repeating = (
+        each for each in pairs if each.nunique().max() < len(each.drop_duplicates()) < len(tasks) / 2
+    )
+    return [*([name] for name in tasks), *(list(each) for each in repeating)]
+
+
 def lme4(split: Split, *, slopes: bool = False) -> tuple[Floats, float]:
     """Predictions and `lmer`'s own time: fixed slopes, and random intercepts per level and repeating pair.
 
@@ -57,10 +66,7 @@ def lme4(split: Split, *, slopes: bool = False) -> tuple[Floats, float]:
     """
     rows = split.encoded()
     features, tasks = rows.filter(regex="^x").columns, rows.filter(regex="^t")
-    terms = ["1", *features, *(f"(1 | {task})" for task in tasks)]
-    for pair in combinations(tasks, 2):
-        if tasks[list(pair)].nunique().max() < len(tasks[list(pair)].drop_duplicates()) < len(tasks) / 2:
-            terms.append(f"(1 | {':'.join(pair)})")
+    terms = ["1", *features, *(f"(1 | {':'.join(each)})" for each in groupings(tasks))]
     if slopes:
         terms += [f"(0 + {feature} | {tasks.nunique().idxmax()})" for feature in features]
     with tempfile.TemporaryDirectory() as name:
