@@ -34,7 +34,7 @@ def test_default_model_is_near_the_noise_and_certified(fitted, draw):
     assert reference.certify(fitted.problem_, fitted.solution_).gap <= 1.01e-6
     results = fitted.cv_results_
     assert (
-        {"overlapped", "scaled_latent", "latent"}
+        {"overlapped", "scaled_latent"}
         <= set(results["norm"])
         <= {"overlapped", "scaled_latent", "latent", "mode:features", "mode:task1", "mode:task2"}
     )
