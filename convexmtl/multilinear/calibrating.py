@@ -8,10 +8,10 @@ from scipy.special import ndtr, stdtrit
 
 from convexmtl.core.arrays import Floats, Ints, flat_index
 from convexmtl.fast import cores
-from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects
 from convexmtl.intervals import Calibration
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
+from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.forecasting import Backtest, damped, persistences
 from convexmtl.multilinear.effects.links import with_smearing

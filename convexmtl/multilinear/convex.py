@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
@@ -19,11 +18,13 @@ from convexmtl.multilinear.model import Tuned
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.cross_validation import Choice, choose, usable, without_tensor
-from convexmtl.multilinear.tuning.gate import shows_low_rank, thin_modes
 from convexmtl.multilinear.tuning.folds import Folds, Split, Validation, enough_held_out
+from convexmtl.multilinear.tuning.gate import low_rank_share, thin_modes
 from convexmtl.multilinear.tuning.scoring import Fold
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
+FAINT = 0.03  # of the residuals' variance
+FEW_ROWS = 1_000  # on which a second norm costs nothing
 TASKS_PER_FOLD = 2  # the fewest, as half of them are held out whole
 CALIBRATION_ROWS = 500  # held out for the error bars where nothing is tuned
 
@@ -45,13 +46,17 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     rows, shape = pose.rows, layout.task_shape
     n_tasks = len(rows.design.groups(tuple(range(len(shape))))[1])
     imputing = n_tasks < math.prod(shape[k] for k in free_modes(shape, layout.parents))
-    effects_alone = _effects_suffice(pose, layout, settings)
+    promise = _promise(pose, layout, settings)
+    # A strong tensor will be refined, and needs only a start. A faint one is the convex fit's to find.
+    effects_alone, start = not promise, settings.refine and promise > FAINT
     problem, few = pose.problem(rows), rows if effects_alone else _reduced(pose, rows, training)
-    splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0)
+    splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0, start)
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
-    tolerances = Tolerances.of(few, pose.loss, n_held_out, start=settings.refine)
+    tolerances = Tolerances.of(few, pose.loss, n_held_out, start=start)
     thin = thin_modes(rows.design) if settings.form is None and not effects_alone else []
     candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing, thin=thin)
+    if settings.refine and not start and len(rows) > FEW_ROWS:
+        candidates = candidates[-1:]
     if effects_alone or not candidates:
         choice = without_tensor(pose, problem, settings.candidates(layout.mode_names, problem.shape)[0])
     else:
@@ -85,21 +90,24 @@ def validated(pose: Pose, splits: Sequence[Split], held_out: Sequence[np.ndarray
     return Validation(rows, z, whole, response - z, weights)
 
 
-def _effects_suffice(pose: Pose, layout: Layout, settings: Settings) -> bool:
-    """Named terms are the whole model, unless a norm, an alpha or a refinement is asked for too."""
+def _promise(pose: Pose, layout: Layout, settings: Settings) -> float:
+    """About the share of the residuals that a tensor may explain, and 1 if the user has asked for one.
+
+    Named terms are the whole model, unless a norm, an alpha or a refinement is asked for too.
+    """
     if settings.norms != ("auto",) or settings.form is not None or settings.wishes is None:
-        return False
+        return 1.0
     named = settings.wishes.terms is not None and not settings.refine
-    return named or not shows_low_rank(pose.mixed, layout, settings.seed)
+    return 0.0 if named else low_rank_share(pose.mixed, layout, settings.seed)
 
 
 def _splits(
-    rows: Rows, few: Rows, training: Training, settings: Settings, n_tasks: int
+    rows: Rows, few: Rows, training: Training, settings: Settings, n_tasks: int, start: bool
 ) -> tuple[list[Split], list[Split]]:
     """Of `rows`, and the same of their reduction `few`. `n_tasks` is 0 unless the grid has empty tasks."""
     if training.splits is not None:
         return training.splits, training.splits
-    n_folds, enough = int(settings.cv), enough_held_out(rows.design.x.shape[1], start=settings.refine)
+    n_folds, enough = int(settings.cv), enough_held_out(rows.design.x.shape[1], start=start)
     # With about one row a task, holding out rows is holding out tasks.
     whole = not training.grouped and TASKS_PER_FOLD * n_folds <= n_tasks < rows.counts.sum() / 1.5
     folds = Folds.of(few, n_folds, settings.seed, whole_tasks=whole, enough=enough)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ USUAL, PLAUSIBLE, RARE = 0.0, 2.0, 4.0
 FEW_ROWS = 60.0  # hurdles rise by this over the number of rows, since REML overfits tiny tables
 WIDTHS = {"trend": 1, "spline": 8, "walk": 24, "season": 12}  # the most columns of a curve
 WIDEST_WALK = 160  # columns of the walk that all tasks share along a time
+REPEATING = 0.05  # of the pairs of levels, for them to get offsets
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
 SCREENED_CELLS = 500_000  # rows × the features, strongest first, that are tested for a shared curve
@@ -76,6 +77,18 @@ class Candidates:
             *filter(None, splines),
         ]
 
+    def usual(self) -> Iterator[Additive]:
+        """Slopes per level, and offsets for the pairs of levels that repeat."""
+        modes = [k for k in self.varied if k < self.design.n_modes]
+        for per in combinations(modes, 2):
+            if self._crossed(per) and np.mean(np.bincount(self.design.groups(per)[0]) > 1) > REPEATING:
+                yield self.term(per, None, "offsets", USUAL)
+        for k in modes:
+            for indicators in (False, True):
+                if own := [j for j in self.varying((k,)) if self.layout.encoder.indicators[j] == indicators]:
+                    what = "slopes on indicators" if indicators else "slopes"
+                    yield self.term((k,), Linear(tuple(own)), what, USUAL)
+
     def siblings(self, active: Sequence[Additive]) -> Iterator[Additive]:
         """The other curves per level along an order that has one. That one has flattened their score tests."""
         for term in active:
@@ -89,16 +102,9 @@ class Candidates:
         """
         modes = [k for k in self.varied if k < self.design.n_modes]
         leading = self._leading(strengths)
-        for size in (2, 3):
-            for per in combinations(modes, size):
-                if not any(pair in self.layout.parents for pair in combinations((*per, *per), 2)):
-                    yield self.term(per, None, "offsets", USUAL if size == 2 else PLAUSIBLE)
-        for k in modes:
-            for indicators in (False, True):
-                own = [j for j in self.varying((k,)) if self.layout.encoder.indicators[j] == indicators]
-                if own:
-                    what = "slopes on indicators" if indicators else "slopes"
-                    yield self.term((k,), Linear(tuple(own)), what, USUAL)
+        yield from self.usual()
+        for per in filter(self._crossed, combinations(modes, 3)):
+            yield self.term(per, None, "offsets", PLAUSIBLE)
         for j in sorted(self.curved, key=lambda j: -strengths[j])[
             : max(SCREENED_CELLS // len(self.design), LEADING_FEATURES)
         ]:
@@ -207,6 +213,9 @@ class Candidates:
             nested = any(k == order.mode or (k, order.mode) in self.layout.parents for k in per)
             if not (sparse or nested):
                 yield from self.curves(per, index, PLAUSIBLE)
+
+    def _crossed(self, per: tuple[int, ...]) -> bool:
+        return not any(pair in self.layout.parents for pair in permutations(per, 2))
 
     def _is_time(self, index: int) -> bool:
         return index in self.seasons and is_time(self.layout.orders[index - self.design.x.shape[1]])

@@ -22,6 +22,7 @@ FEWEST_ROWS = 40  # below this, held-out errors cannot tell the links apart
 LEAST_VARIATION = 0.05  # deviation over mean, below which the logarithm is a straight line
 COUNT_LIKE = 2.0  # dispersion × median: below it the variance grows more like the mean than like its square
 EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, for a bend in the fit
+SLIGHT = 0.02  # nats a row in favour of the log link's noise, which are not worth leaving the identity for
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
@@ -104,7 +105,7 @@ class _Trial:
         growing = self._laplace(np.sqrt(means.clip(y.mean() / 10))) - self.evenness
         squares = (means - means.mean()) ** 2
         scores = self.rows.weights * (y - means) * (squares - np.polyval(_line(means, squares), means))
-        return bool(growing * len(y) > EVIDENT or scores.sum() > EVIDENT * np.linalg.norm(scores))
+        return bool(growing > SLIGHT + EVIDENT / len(y) or scores.sum() > EVIDENT * np.linalg.norm(scores))
 
     def beats(self, other: _Trial) -> bool:
         """On new rows and on later periods. Within a standard error, the link whose noise fits better wins."""
@@ -112,7 +113,7 @@ class _Trial:
         pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
-        return bool(excess < (error if self.evenness > other.evenness else -error))
+        return bool(excess < (error if self.evenness > other.evenness + SLIGHT else -error))
 
     def _by_kind(self) -> dict[str, Floats]:
         found = {"rows": self.errors}

@@ -25,6 +25,7 @@ from convexmtl.multilinear.effects.screening import gains
 from convexmtl.multilinear.effects.wishes import Wishes
 
 ROUNDS = 5
+SMALL = 0.5  # coefficients a row
 PER_ROUND = 12  # candidates; more would mostly be stand-ins for the same pattern
 FIRST_PASSES = 3  # of PQL, from nothing; each later round takes one
 ROUGH = 0.2  # nats, to which REML is run while the terms still change
@@ -78,6 +79,9 @@ class Selection:
                 fresh = list({term.name: term for term in fresh}.values())
             if self.wishes.terms is None and number == 1:
                 fresh += candidates.radial(_strengths(effects))
+                # Beside the offsets the score test runs low for these, so where they are small REML is asked anyway.
+                small = (term for term in candidates.usual() if _size(term, rows) <= SMALL * len(rows))
+                fresh += (term for term in small if term.name not in {*tried, *(each.name for each in fresh)})
             if not fresh and number:
                 break
             if not fresh:
@@ -137,9 +141,12 @@ def _promising(candidates: Candidates, effects: Effects, tried: set[str], *, fir
         max(term.hurdle / 2, PROMISING) for term in offered
     ]
     best = [offered[k] for k in np.argsort(-margins)[:PER_ROUND] if margins[k] > 0]
-    return [
-        term for term in best if (block := term.block(design)).n_levels * block.width <= MOST_COEFFICIENTS
-    ]
+    return [term for term in best if _size(term, effects.rows) <= MOST_COEFFICIENTS]
+
+
+def _size(term: Additive, rows: Rows) -> int:
+    block = term.block(rows.design)
+    return block.n_levels * block.width
 
 
 def _strengths(effects: Effects) -> Floats:

@@ -1,13 +1,10 @@
 """Whether a tensor is worth tuning: a permutation test on the spectrum of each unfolding of the residuals."""
 
 import numpy as np
-import pandas as pd
 
-from convexmtl.core.arrays import Floats
-from convexmtl.fast import implement
-from convexmtl.multilinear.data.nesting import free_modes
 from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.nesting import free_modes
 from convexmtl.multilinear.effects.bases import Curve, Linear
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.observed import ObservedTensor
@@ -33,14 +30,16 @@ def thin_modes(design: Design) -> list[int]:
     return [0, *thin] if has_features and len(design) < THIN * n_tasks else thin
 
 
-def shows_low_rank(mixed: Effects, layout: Layout, seed: int) -> bool:
-    """In any mode of W. Terms that a tensor could take over count as residuals."""
+def low_rank_share(mixed: Effects, layout: Layout, seed: int) -> float:
+    """About the share of the residuals' variance in the leading direction of any mode; 0 if that may be chance.
+
+    Terms that a tensor could take over count as residuals."""
     design, weights = mixed.rows.design, mixed.weights
     has_features = bool(design.x.shape[1])
     free = [k for k in free_modes(design.task_shape, layout.parents) if design.task_shape[k] > 1]
     along = [bool(term.per) and isinstance(term.basis, Curve) and term.basis.linear for term in mixed.terms]
     if len(free) + has_features < 2 or mixed.fit.freedom @ along > FOLLOWED * len(design):
-        return False
+        return 0.0
     residuals = mixed.response - mixed.fitted
     rivals = [
         (fitted, freedom)
@@ -56,6 +55,7 @@ def shows_low_rank(mixed: Effects, layout: Layout, seed: int) -> bool:
     )
     # A matrix has one spectrum.
     modes = observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]
-    rng, least = np.random.default_rng(seed), LEAST_SPIKE * np.average(residuals**2, weights=weights)
-    spikes = (Spectrum(observed, mode).spike(weights * residuals, rng) for mode in modes)
-    return any(spike > least for spike in spikes) or remainder(mixed) > REMAINDER
+    rng, variance = np.random.default_rng(seed), np.average(residuals**2, weights=weights) or 1.0
+    share = max(Spectrum(observed, mode).spike(weights * residuals, rng) for mode in modes) / variance
+    share, left = share * (share > LEAST_SPIKE), remainder(mixed)
+    return float(max(share, left * (left > REMAINDER)))
