@@ -40,9 +40,9 @@ class Loss(ABC):
     def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         """θ at the z that minimises ℓ(z) + (z − s)² / (2 step), which is s + step θ. `guess` is a nearby z."""
 
-    @abstractmethod
     def mean_curvature(self, deviation: float) -> float:
         """E[ℓ″] where y − E[y] has this deviation: normal, or for labels ±1 of variance 4p(1 − p)."""
+        return self.curvature
 
     @property
     def kinked(self) -> bool:
@@ -71,9 +71,6 @@ class Squared(Loss):
 
     def prox(self, s: Floats, step: StepSize, guess: Floats) -> Floats:
         return (self.y - s) / (1 + step)
-
-    def mean_curvature(self, deviation: float) -> float:
-        return 1.0
 
 
 class Huber(Squared):
