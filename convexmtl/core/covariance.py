@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
 
 from convexmtl.core.arrays import Floats, Ints
+
+if TYPE_CHECKING:  # SciPy is slow to import, and only error bars need it
+    from scipy.sparse import csr_array
 
 _CHUNK = 2**21  # entries of the temporaries in `variance`, which then stay near the processor's cache
 
@@ -26,12 +29,14 @@ class Block:
     def width(self) -> int:
         return 1 if self.columns is None else self.columns.shape[1]
 
-    def take(self, rows: Ints | slice) -> "Block":
+    def take(self, rows: Ints | slice) -> Block:
         levels, columns = (each if each is None else each[rows] for each in (self.levels, self.columns))
         return Block(levels, self.n_levels, columns)  # type: ignore[arg-type]
 
     def matrix(self, n_rows: int) -> csr_array:
         """Z, with a column for each entry of b in C order. A level never seen has a row of zeros."""
+        from scipy.sparse import csr_array
+
         levels = np.zeros(n_rows, np.int64) if self.levels is None else self.levels
         values = (levels >= 0)[:, None] * (1.0 if self.columns is None else self.columns)
         at = levels.clip(0)[:, None] * self.width + np.arange(self.width)
@@ -43,10 +48,13 @@ class Block:
 class Covariance:
     """The posterior covariance of the *border* coefficients β, and of the *local* ones u, which are many:
 
-        Cov β = border,    Cov(u, β) = loadings crossᵀ,    Cov u = diag(prior) − FᵀF + loadings loadingsᵀ
+        Cov β = border,    Cov(u, β) = Fᵀ loadings crossᵀ,    Cov u = diag(prior) − Fᵀ(I − loadings loadingsᵀ)F
 
     F is sparse. β is the unpenalised coefficients, then the blocks `in_border`; u is the other blocks. Both
     leave out the blocks of variance 0.
+
+    A large model keeps only the leading columns of the loadings. In the other directions u still makes up for some of
+    β's error: each nest takes bᵀ absorbed b off the variance of a row whose level it has seen.
     """
 
     variances: Floats  # the prior's, per block
@@ -55,6 +63,8 @@ class Covariance:
     border: Floats
     cross: Floats
     loadings: Floats
+    absorbed: Floats  # (nests, border, border), with no nests if the loadings are whole
+    nest_starts: Ints  # among F's rows
     factor_values: Floats  # Fᵀ, in compressed rows
     factor_indices: Ints
     factor_starts: Ints
@@ -95,6 +105,8 @@ class Covariance:
         return out
 
     def _variance(self, blocks: list[Block], flat: Floats, factor: csr_array) -> Floats:
+        from scipy.sparse import hstack
+
         out, border, local = np.zeros(len(flat)), [flat], []
         for block, variance, in_border in zip(blocks, self.variances, self.in_border, strict=True):
             if variance > 0:
@@ -110,21 +122,27 @@ class Covariance:
         b = np.hstack(border)
         out += np.vecdot(b @ self.border, b)
         if local:
-            z = hstack(local, "csr")
-            known, shared = z @ factor, z @ self.loadings
+            known = hstack(local, "csr") @ factor
+            shared = known @ self.loadings
+            for absorbed, first, last in zip(
+                self.absorbed, self.nest_starts, self.nest_starts[1:], strict=False
+            ):
+                out -= np.vecdot(b @ absorbed, b) * (np.diff(known[:, first:last].indptr) > 0)
             known.data **= 2
             out += np.vecdot(shared, shared + 2 * (b @ self.cross)) - known.sum(axis=1)
         return out
 
     def _among(self, at: Ints, block: int) -> Floats:
+        from scipy.sparse import csr_array
+
         n_levels, width = at.shape
         if self.variances[block] == 0:
             return np.zeros((n_levels, width, width))
         if self.in_border[block]:
             return self.border[at[:, :, None], at[:, None, :]]
-        at = at - len(self.border)
-        out = self.loadings[at] @ self.loadings[at].mT + self.variances[block] * np.eye(width)
-        factor = self._factor()[at.ravel()].tocoo()
+        factor = self._factor()[at.ravel() - len(self.border)].tocoo()
+        loadings = (factor @ self.loadings).reshape(n_levels, width, self.loadings.shape[1])
+        out = loadings @ loadings.mT + self.variances[block] * np.eye(width)
         # Giving each level its own copies of F's rows leaves only the diagonal blocks in the product.
         own = np.unique(factor.row // width * np.int64(factor.shape[1]) + factor.col, return_inverse=True)[1]
         apart = csr_array((factor.data, (factor.row, own)), (at.size, len(own) + 1))
@@ -136,7 +154,8 @@ class Covariance:
         inside = at < len(self.border)
         border, local = at[inside], at[~inside] - len(self.border)
         prior = self.variances.repeat(self._sizes() * (1 - self.in_border))[local]
-        loadings, factor = self.loadings[local], self._factor()[local]
+        factor = self._factor()[local]
+        loadings = factor @ self.loadings
         cross = loadings @ self.cross[border].T
         among = np.diag(prior) - (factor @ factor.T).toarray() + loadings @ loadings.T
         back = np.argsort(np.argsort(~inside, kind="stable"))
@@ -153,5 +172,7 @@ class Covariance:
         )
 
     def _factor(self) -> csr_array:
-        shape = len(self.loadings), int(self.factor_indices.max(initial=0)) + 1
+        from scipy.sparse import csr_array
+
+        shape = len(self.factor_starts) - 1, len(self.loadings)
         return csr_array((self.factor_values, self.factor_indices, self.factor_starts), shape)

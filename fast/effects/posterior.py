@@ -1,7 +1,7 @@
 """The posterior covariance σ² (ZᵀZ + Θ⁻¹)⁻¹, and the leverages, from the factorised equations.
 
 Given the border β, a nest's coefficients have covariance Θ − FᵀF with F = L⁻¹RΘ, and a mean that moves by
-−Fᵀ(L⁻¹QᵀB) β. Several nests add their covariances, as in the preconditioner.
+−Fᵀ(L⁻¹QᵀB) β. Several nests add their covariances, less the border's own for all but one.
 """
 
 import numpy as np
@@ -9,11 +9,12 @@ from scipy import linalg, sparse
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.covariance import Block, Covariance
-from convexmtl.fast.effects.equations import Factorisation
+from convexmtl.fast.effects.equations import Factorisation, NestFactor
+from convexmtl.fast.linalg.block_diagonal import starts
 
 _CHUNK = 2**22  # entries of the border made dense at a time
 _LEAST_LEFT = 1e-14  # of 1 − h, which is rounding below this
-_EXACT_ENTRIES = 2**19  # of the loadings (4 MB); past it they keep their leading directions,
+_EXACT_ENTRIES = 2**20  # of the loadings (8 MB); past it they keep the directions that move most rows most,
 _LEAST_RANK = 8  # but at least this many
 
 
@@ -23,8 +24,7 @@ def leverages(system: Factorisation) -> Floats:
     for factor in system.factors:
         order, basis, own = factor.part.order, factor.part.basis, np.zeros(len(matrix.dense))
         root = np.ascontiguousarray(factor.root.T)
-        through = factor.coupling @ root
-        fitted = factor.part.inside @ root - factor.inverse.transposed_times(through)  # by the nest, of B
+        fitted = _fitted(factor)
         own[order] = basis.squares() - factor.inverse.compose(basis).squares()
         step = _CHUNK // len(own) + 1
         for columns in (slice(start, start + step) for start in range(0, root.shape[1], step)):
@@ -51,31 +51,54 @@ def covariance(system: Factorisation, blocks: list[Block], variances: Floats, no
     local, border = (np.concatenate(each) for each in sources)
     local = np.where(local < 0, -1, local - n_border)
 
-    rank = max(_EXACT_ENTRIES // (len(local) + 1) // max(len(arrangement.nests), 1) ** 2, _LEAST_RANK)
-    total, crosses, loadings = np.zeros((n_border + 1,) * 2), [], []
-    factors = []
-    for factor in system.factors:
-        total[:-1, :-1] += factor.part.sign * noise * (factor.root.T @ factor.root)
-        if factor.span.stop:
-            root, through = factor.root, factor.coupling @ factor.root.T
-            if len(root) > rank:
-                axes = np.linalg.eigh(through.T @ through)[1][:, -rank:]
-                root, through = axes.T @ root, through @ axes
-            known = factor.white.sparse()
-            known.data *= noise**0.5 * factor.ratios[known.indices]
-            factors.append(known.T)
-            loadings.append(-(known.T @ through))
-            crosses.append(noise**0.5 * root.T)
+    nests = system.factors[: len(arrangement.nests)]
+    edges = starts(np.array([len(each.coupling) for each in nests], np.int64))
+    rank = max(_EXACT_ENTRIES // (edges[-1] * len(nests) + 1), _LEAST_RANK)
+    total = np.zeros((n_border + 1,) * 2)  # the last row and column are for the levels with no rows
+    total[:-1, :-1] = sum(each.part.sign * noise * (each.root.T @ each.root) for each in system.factors)
+    factors, crosses, loadings, absorbed = [], [np.zeros((n_border, 0))], [], []
+    for factor in nests:
+        root = factor.root[factor.root.diagonal() > 0]
+        if len(root) > rank:
+            root, rest = _truncated(factor, system.equations.gram, rank)
+            absorbed.append(np.pad(noise * rest, (0, 1))[np.ix_(border, border)])
+        known = factor.white.sparse()
+        known.data *= noise**0.5 * factor.ratios[known.indices]
+        factors.append(known.T)
+        loadings.append(-factor.coupling @ root.T)
+        crosses.append(noise**0.5 * root.T)
     stacked = sparse.csr_array(sparse.block_diag([*factors, sparse.csr_array((1, 1))], "csr"))[local]
-    cross = np.pad(np.hstack([np.zeros((n_border, 0)), *crosses]), ((0, 1), (0, 0)))
     return Covariance(
         variances,
         np.array([(block.n_levels, block.width) for block in blocks], np.int64).reshape(-1, 2),
         in_border,
         total[np.ix_(border, border)] + np.diag(np.concatenate(priors) * (border < 0)),
-        cross[border],
-        linalg.block_diag(*loadings, np.zeros((1, 0)))[local],
+        np.pad(np.hstack(crosses), ((0, 1), (0, 0)))[border],
+        linalg.block_diag(*loadings, np.zeros((1, 0))),
+        np.reshape(absorbed, (len(absorbed), len(border), len(border))),
+        edges,
         stacked.data,
         stacked.indices.astype(np.int64),
         stacked.indptr.astype(np.int64),
     )
+
+
+def _fitted(factor: NestFactor) -> Floats:
+    """What the nest fits of B rootᵀ, in its basis Q: the part of the border's error that it makes up for."""
+    return factor.part.inside @ factor.root.T - factor.inverse.transposed_times(
+        factor.coupling @ factor.root.T
+    )
+
+
+def _truncated(factor: NestFactor, gram: Floats, rank: int) -> tuple[Floats, Floats]:
+    """`root` in the `rank` directions where the nest fits most; and the covariance that it absorbs in the others.
+
+    There, each direction's variance is scaled down so that its mean over the training rows is right.
+    """
+    fitted = _fitted(factor)
+    axes = np.linalg.eigh(squares := fitted.T @ fitted)[1]
+    root, rest = axes[:, -rank:].T @ factor.root, axes[:, :-rank]
+    others, overlap = rest.T @ factor.root, factor.root @ (factor.part.inside.T @ fitted)
+    whole, taken = np.vecdot(others @ gram, others), np.vecdot(rest, (2 * overlap - squares) @ rest, axis=0)
+    shares = np.divide(taken, whole, out=np.zeros(len(whole)), where=whole > 0).clip(0, 1)
+    return root, others.T * shares @ others

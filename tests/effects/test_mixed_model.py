@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 from convexmtl import ConvergenceWarning
 from convexmtl.fast import Block, MixedModel
-from convexmtl.fast.effects import equations, mixed_model
+from convexmtl.fast.effects import equations, mixed_model, posterior
 
 
 class Dense:
@@ -223,3 +223,23 @@ def test_offsets_for_sparse_pairs_take_memory_in_proportion_to_the_rows():
     assert sum(part.basis.values.size for part in fit.point.equations.parts) <= 3 * n
     assert [*fit.variances, fit.noise] == pytest.approx([1, 1, 1, 1], rel=0.25)
     assert [fit.variances[2], fit.noise] == pytest.approx([1, 1], rel=0.05)
+
+
+@pytest.mark.parametrize("spread", [0.02, 3.0])
+def test_truncated_loadings_keep_each_rows_variance(spread, monkeypatch):
+    """A panel whose walks per level can stand in for most of the shared columns, so that large variances cancel."""
+    rng, (levels, times) = np.random.default_rng(0), np.divmod(np.arange(1600), 16)
+    walk = np.cos(np.pi * np.outer(times + 0.5, np.arange(1, 13)) / 16) / np.arange(1, 13)
+    x = rng.normal(size=(100, 40))[levels] + 0.3 * rng.normal(size=(100, 40))[levels] * walk[:, :1]
+    blocks = [Block(levels, 100, None), Block(levels, 100, walk), Block(None, 1, np.hstack([walk, x]))]
+    unseen = [*(Block(np.full(1600, -1), 100, each.columns) for each in blocks[:2]), blocks[2]]
+    covariances = []
+    for entries in (10**9, 0):
+        monkeypatch.setattr(posterior, "_EXACT_ENTRIES", entries)
+        fit = MixedModel(blocks, 1600).solve(rng.normal(size=1600), [9 * spread**2, spread**2, 1], 1.0)
+        covariances.append(fit.covariance)
+    exact, truncated = covariances
+    assert truncated.loadings.shape[1] < exact.loadings.shape[1] / 4
+    np.testing.assert_allclose(exact.variance(blocks), fit.leverages, rtol=1e-6)
+    np.testing.assert_allclose(truncated.variance(blocks), fit.leverages, rtol=0.1)
+    np.testing.assert_allclose(truncated.variance(unseen), exact.variance(unseen))
