@@ -12,17 +12,19 @@ import pandas as pd
 
 from convexmtl import progress
 from convexmtl.core.losses import Loss
-from convexmtl.core.norms import Form, Latent, Overlapped, Penalty
+from convexmtl.core.norms import Form, Latent, Norm, Overlapped, Penalty
 from convexmtl.core.problem import Problem
 from convexmtl.core.tensors import Factored
 from convexmtl.fast import alpha_max, implement
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.posing import Pose
-from convexmtl.multilinear.settings import Candidate
+from convexmtl.multilinear.posing import Pose, loss_rows
+from convexmtl.multilinear.settings import MOST_DENSE, Candidate
 from convexmtl.multilinear.tuning.folds import Split
 from convexmtl.multilinear.tuning.paths import RESULT_TYPES, ROUGH, ZERO, Path, steps_down, tabulate
 from convexmtl.multilinear.tuning.scoring import Fold, Run, Score, workers
 from convexmtl.multilinear.tuning.tolerances import Tolerances
+
+NOISE_EDGE = 0.9  # of the alpha at which noise enters: where the start of a large refinement stops
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,9 @@ def choose(
         Path(one, *steps_down(whole, one.norm, form, tolerances.step), shares, tolerances, cold)
         for one in candidates
     ]
+    if form is None and tolerances.start and math.prod(whole.shape) > MOST_DENSE:
+        for path in paths:
+            path.end_at(NOISE_EDGE * _noise_edge(pose, path.candidate.norm))
     with workers(n_jobs, whole) as run:
         if form is None:  # every path starts from the same fits, with W = 0
             scores = run([(fold, candidates[0].norm, ZERO, None) for fold in folds])
@@ -83,6 +88,16 @@ def without_tensor(pose: Pose, whole: Problem, candidate: Candidate) -> Choice:
     error = math.sqrt(np.average((losses - mean) ** 2, weights=rows.weights) / len(rows))
     results = pd.DataFrame([(str(candidate.given), top, mean, error, True)], columns=list(RESULT_TYPES))
     return Choice(candidate, ZERO, top, results)
+
+
+def _noise_edge(pose: Pose, norm: Norm) -> float:
+    """The alpha_max of the effects' residuals with random signs. Below it the rank, and the time, soar."""
+    mixed, weights = pose.mixed, loss_rows(pose.mixed).weights
+    signs, design = np.random.default_rng(0).choice([-1.0, 1.0], len(weights)), mixed.rows.design
+    y = signs * (mixed.response - mixed.fitted) * mixed.weights / weights
+    return alpha_max(
+        Problem(design.features, y, design.tasks, design.task_shape, sample_weight=weights), norm, tol=ROUGH
+    )
 
 
 def _unfinished(paths: list[Path]) -> list[Path]:

@@ -60,6 +60,12 @@ class Path:
         gains = -np.diff(self.curve[-3:])
         return len(gains) == 2 and 0 < gains[1] < gains[0] and self.curve[-1] - 3 * gains[1] > loss
 
+    def end_at(self, least: float) -> None:
+        """Go no further down than this alpha."""
+        above = [alpha for alpha in self.alphas[1:] if alpha and alpha > least / self.tolerances.step**0.5]
+        below = [*above, least] if least < (self.alphas[0] or 0) else []
+        self.alphas[1:], self.forms[1:] = below, list(map(Penalty, below))
+
     def record(self, scores: Sequence[Score]) -> None:
         self.losses.append(np.array([score.loss for score in scores]))
         self.latest = [score.solution for score in scores]

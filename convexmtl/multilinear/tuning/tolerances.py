@@ -17,6 +17,7 @@ LEAST_GAP = 1e-12
 
 @dataclass(frozen=True)
 class Tolerances:
+    start: bool  # whether the answer is only the start of a refinement
     final_gap: float
     fold_gap: float  # at which a fold's fit is good enough to score
     step: float  # from one alpha to the next
@@ -28,10 +29,7 @@ class Tolerances:
 
     @classmethod
     def of(cls, rows: Rows, loss: Loss, n_held_out: float, *, start: bool) -> Self:
-        """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave.
-
-        With `start`, the answer is to be refined, and a rough alpha will do.
-        """
+        """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave."""
         inlying, share = rows.y, 1.0
         if loss.robust:
             inlying = winsorised(rows.y, rows.weights, FAR)
@@ -47,6 +45,7 @@ class Tolerances:
         many = round(n_held_out) >= enough_held_out(rows.design.x.shape[1], start=start)
         kinked = implement(loss, rows.y).kinked  # then the gap closes slowly
         return cls(
+            start=start,
             final_gap=max((1e-3 if kinked else 1e-6) * share, LEAST_GAP),
             fold_gap=max(1e-3 * fineness, LEAST_GAP),
             step=0.5 if start else 2**-0.5,
