@@ -9,6 +9,7 @@ from convexmtl.report.wording import SCORES, listed, number, score_text, varianc
 
 _MAX_TARGETS = 3  # that get sentences of their own
 _MAX_NAMED = 3  # effects or terms in a sentence
+_BESIDE = dict.fromkeys(("rmse", "mae", "deviance"), "explained_variance") | {"log_loss": "accuracy"}
 _DAY = 86_400  # seconds, in which dates count
 _LARGEST_LOG = 700  # whose exponential is a float
 _POOR_COVERAGE = 0.8  # of 90 % intervals: twice the misses that they promise
@@ -25,9 +26,7 @@ def _trust(holdout: Facts) -> Iterator[str]:
     first = holdout["kinds"][holdout["kind"]]
     for target, scores in list(holdout["scores"].items())[:_MAX_TARGETS]:
         ours, errors = scores["model"], scores["std_error"]
-        usual = {"rmse": "explained_variance", "mae": "explained_variance", "log_loss": "accuracy"}.get(
-            leading
-        )
+        usual = _BESIDE.get(leading)
         also = f"{SCORES[usual]} {score_text(usual, ours[usual])}, " if usual else ""
         yield (
             f"{f'{target}, on' if several else 'On'} {first['use']}: {also}{SCORES[leading]} "
@@ -70,7 +69,7 @@ def _slopes(facts: Facts) -> Iterator[str]:
         size, least, most = (_size(step * each, link) for each in (clear[name]["estimate"], *ends))
         change = f"{target} {size} {'higher' if ends[0] > 0 else 'lower'}"
         if name != column:
-            change = f"Where {name.replace('=', ' is ', 1)}, {change} than average"
+            change = f"Where {name.replace('=', ' is ', 1)}, {change} than in the average category"
         else:
             change = f"{'Where' if name.endswith(' is missing') else f'With each {unit} of'} {name}, {change}"
         yield f"{change} (95 % interval: {least} to {most})."

@@ -118,14 +118,14 @@ def _errors(holdout: Holdout) -> Iterator[str]:
 def _tensor(facts: Facts, fit: Any, suffix: str) -> Iterator[str]:
     from convexmtl import plots
 
-    yield tag("h3", f"The convex fit's tensor{suffix}")
+    yield tag("h3", f"The low-rank part{suffix}")
     if any(facts["ranks"].values()):
         yield tag("p", "A rank of r means that the levels of that mode differ through r common factors.")
         yield picture(plots.singular_values(fit), "Singular values along each mode.")
         yield picture(plots.factors(fit), "Factors: levels of like colour behave alike.")
     else:
-        yield tag("p", "The tensor is zero: it adds nothing to the effects.")
+        yield tag("p", "It is zero: it adds nothing to the effects.")
     if not fit.cv_results_.empty:
         yield picture(plots.validation_curve(fit), "The validation curve: lower is better.")
     if any(facts["ranks"].values()) and hasattr(fit, "problem_"):  # a loaded model holds no rows
-        yield picture(plots.regularisation_path(fit), "The regularisation path of the chosen norm.")
+        yield picture(plots.regularisation_path(fit), "The convex fit's regularisation path.")

@@ -62,16 +62,22 @@ class Refitter:
         return fitted
 
     def scoring(self, fitted: Any, held: Labelled) -> Scoring:
-        """Whole numbers of 0 or more get the deviance too, but it leads only if the model fitted counts."""
+        """Whole numbers of 0 or more get the deviance.
+
+        It leads if the user said that they are counts, or if they reach 0 and were fitted as counts.
+        """
         leading = _LEADING.get(self._loss.name, "rmse")
         if self.classifying:
             return Scoring(leading, fitted.model_.classes)
-        y, counts = Scoring(leading).encode(held.targets), self._multilinear and fitted.counts_
+        y = Scoring(leading).encode(held.targets)
+        whole = not ((y < 0) | (y % 1 > 0)).any()
+        said = self.exposure is not None or self._loss.name == "poisson"
+        counts = self._multilinear and fitted.counts_ and (said or (whole and bool((y == 0).any())))
         return Scoring(
             "deviance" if counts else leading,
             exposure=self.exposure,
             quantile=self._loss.q if isinstance(self._loss, Quantile) else None,
-            counts=counts or not ((y < 0) | (y % 1 > 0)).any(),
+            counts=counts or whole,
         )
 
     def forecast(

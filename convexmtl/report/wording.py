@@ -80,6 +80,7 @@ def holdout_tables(facts: Facts) -> Iterator[TextTable]:
         leading, named = holdout["leading_score"], holdout["scores"][target]["model"]
         usual = ("explained_variance", "accuracy", "auc", "coverage")
         others = [name for name in usual if name in named and (name, leading) != (usual[0], "pinball")]
+        others += ["deviance"] * (facts.get("loss") == "poisson" and "deviance" in named.keys() - {leading})
         title = f"{target}, held out" if len(holdout["scores"]) > 1 else "Held out"
         rows = [[title, "rows", SCORES[leading], "pooled", "baseline", *map(SCORES.__getitem__, others)]]
         for by, kind in holdout["kinds"].items():
