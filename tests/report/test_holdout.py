@@ -122,6 +122,20 @@ def test_classes(panel, classes):
     assert {name: holdout.scores()["sold"]["model"][name] for name in expected} == pytest.approx(expected)
 
 
+def test_the_hinge_is_scored_by_its_errors(panel):
+    holdout = hold_out(MultilinearClassifier(**QUICK, loss="hinge"), panel[0], panel[1] > 0, others=False)
+    assert holdout.scores()["sold"]["model"]["error_rate"] == pytest.approx(
+        np.mean(holdout.observed != holdout.predicted)
+    )
+
+
+def test_the_pooled_model_sees_the_side_tables(panel):
+    X, sizes = panel[0][TASKS], pd.DataFrame({"size": np.arange(10.0)}, [f"s{k}" for k in range(10)])
+    y = X["shop"].map(sizes["size"]) + panel[0]["price"] / 10
+    holdout = hold_out(MultilinearRegressor(**QUICK, side={"shop": sizes}), X, y, by="shop", others=False)
+    assert holdout.scores()["0"]["pooled"]["rmse"] < 0.3
+
+
 def test_counts_get_the_deviance_and_a_baseline_of_rates(panel):
     rng = np.random.default_rng(2)
     X = panel[0][TASKS].assign(days=rng.uniform(1, 30, 300))
