@@ -19,6 +19,7 @@ from convexmtl.report.refitting import Refitter
 from convexmtl.report.scores import Scores, Scoring, jackknife
 from convexmtl.report.uses import UseCase, UseCases, draws
 
+_ROUNDING = 1e-9  # of a score: rules that differ by less tie, and the simplest is named
 _MAX_SCORED_ROWS = 200_000  # of a Dask table, since they are scored in memory
 
 
@@ -209,5 +210,6 @@ def _strongest(rules: dict[str, Floats], held: Labelled, scoring: Scoring) -> tu
         scores = [scoring.scores(y[rows, k], rules[words][rows, k], weights[rows]) for k, rows in targets]
         return float(np.log([each[scoring.leading] or np.finfo(float).tiny for each in scores]).sum())
 
-    best = min(rules, key=loss)
+    losses = {words: loss(words) for words in rules}
+    best = next(words for words, each in losses.items() if not each > min(losses.values()) + _ROUNDING)
     return best, rules[best]

@@ -76,6 +76,7 @@ def test_the_baselines_are_a_groups_mean_and_its_last_value(panel, holdout):
         .fillna(kept.mean())
     )
     assert rows.baseline == "each task's mean"
+    assert "shop" not in holdout.kinds["shop"].baseline
     np.testing.assert_allclose(rows.forecasts["baseline"].ravel(), means[rows.observed.index])
 
 
