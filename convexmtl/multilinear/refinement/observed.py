@@ -13,11 +13,14 @@ FEATURES = -1  # the mode of the features; the others are numbered as the column
 
 
 MANY_LEVELS = 50  # from which a regression across a mode's levels has something to go on
+_FEWEST_ROWS = 1.5  # for each level: with fewer, a factor could not be told from the noise
 _ROUNDING = 1e-10  # of a sum of squares
 
 
 class ObservedTensor:
-    """`x` is the features on their principal `axes`, or None. `modes` leaves out those of a single level.
+    """`x` is the features on their principal `axes`, or None.
+
+    `modes` leaves out those that have a single level, or about a level for each row.
 
     A feature that is constant within the levels of a long mode is no part of x: that mode's factor can hold all it
     says. It is one of the mode's `attributes`, which have a row for each level and one for a new label.
@@ -25,7 +28,8 @@ class ObservedTensor:
 
     def __init__(self, x: Floats | None, tasks: Ints, task_shape: Shape, weights: Floats) -> None:
         self.tasks, self.task_shape, self.weights = tasks, task_shape, weights
-        self.task_modes = tuple(k for k, size in enumerate(task_shape) if size > 1)
+        seen = [np.count_nonzero(np.bincount(levels)) for levels in tasks.T]
+        self.task_modes = tuple(k for k, count in enumerate(seen) if 1 < count <= len(tasks) / _FEWEST_ROWS)
         self.long_modes = [k for k in self.task_modes if task_shape[k] >= MANY_LEVELS]
         self.x, self.axes, self.energies = None, None, np.ones(1)
         self.attributes: dict[int, Floats] = {}
@@ -35,11 +39,16 @@ class ObservedTensor:
             self.axes, self.energies = np.eye(len(own))[:, own] @ vectors[:, kept], values[kept]
             self.x = x @ self.axes
         self.modes = self.task_modes if self.x is None else (FEATURES, *self.task_modes)
-        self.cells = narrow(group_ids(tasks))
+        self.cells = narrow(group_ids(tasks[:, self.task_modes]))
         examples = np.empty(self.cells.max() + 1, np.int64)
         examples[self.cells] = np.arange(len(tasks))
         self.cell_tasks = narrow(tasks[examples])
         self._by_level: dict[int, tuple[Ints, Ints]] = {}
+
+    @property
+    def spectral_modes(self) -> tuple[int, ...]:
+        """Those whose unfoldings have a spectrum of their own: a matrix has one, and a vector none."""
+        return self.modes if len(self.modes) > 2 else tuple(sorted(self.modes, key=self.size)[:-1])
 
     def size(self, mode: int) -> int:
         return len(self.energies) if mode == FEATURES else self.task_shape[mode]

@@ -168,13 +168,11 @@ class SchemeSearch:
 
     def _spikes(self, residuals: Floats, weights: Floats) -> dict[int, float]:
         """For each mode that has one, the share of the residuals' variance that is in its leading direction."""
-        modes = self.grid.modes
-        modes = (min(modes, key=self.grid.size),) if self.matrix else modes  # a matrix has one spectrum
         # Effects per task leave its rows their noise, but shrink their sum.
         between = np.square(self.grid.sums(weights * residuals)).sum() / self.grid.energies.sum()
         between *= self.effects.rows.counts @ (weights > 0) / weights.sum()
         variance = min(weights @ residuals**2, between) / weights.sum()
-        spikes = {mode: self._spectra[mode].spike(weights * residuals, self._rng) for mode in modes}
+        spikes = {mode: self._spectra[mode].spike(weights * residuals, self._rng) for mode in self.grid.spectral_modes}
         return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 
     def _room(self, mode: int) -> int:
