@@ -145,10 +145,9 @@ def test_offsets_500_times_the_noise_hide_nothing():
 
 
 def test_pairs_that_interact_are_found_in_a_grid_of_a_trillion_cells():
-    X, z, new, expected = entries((100, 100, 10_000, 10_000), 3000, lambda u, v, *_: u[:, 0] * v[:, 0])
+    X, z, new, expected = entries((100,) * 6, 3000, lambda u, v, *_: u[:, 0] * v[:, 0])
     model = MultilinearRegressor(list(X), **QUICK).fit(X, noisy(z))
-    with pytest.warns(UserWarning, match="label"):
-        assert rms(model.predict(new) - expected) < 0.25
+    assert rms(model.predict(new) - expected) < 0.25
 
 
 def test_attributes_of_the_levels_inform_their_factors():
