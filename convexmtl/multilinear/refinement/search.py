@@ -152,8 +152,13 @@ class SchemeSearch:
 
     @cached_property
     def _shown(self) -> dict[int, float]:
-        """The spikes that the effects leave."""
-        return self._spikes(self.effects.response - self.effects.fitted, self.effects.weights)
+        """The spikes that the effects leave. Offsets with about one row each leave nothing, and are set aside."""
+        effects, design = self.effects, self.effects.rows.design
+        residuals = effects.response - effects.fitted
+        for term, coefficients in zip(effects.terms, effects.fit.coefficients, strict=True):
+            if term.basis is None and 2 * len(coefficients) > len(design):
+                residuals = residuals + coefficients[design.groups(term.per)[0], 0]
+        return self._spikes(residuals, effects.weights)
 
     @property
     def _strong(self) -> bool:
