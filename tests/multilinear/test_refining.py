@@ -144,9 +144,18 @@ def test_offsets_500_times_the_noise_hide_nothing():
     assert rms(model.predict(new) - expected) < 0.07
 
 
-def test_pairs_that_interact_are_found_in_a_grid_of_a_trillion_cells():
-    X, z, new, expected = entries((100,) * 6, 3000, lambda u, v, *_: u[:, 0] * v[:, 0])
-    model = MultilinearRegressor(list(X), **QUICK).fit(X, noisy(z))
+@pytest.mark.parametrize(
+    ("shape", "effects"),
+    [
+        pytest.param((100,) * 6, None, id="a trillion cells"),
+        pytest.param((100,) * 3, "auto", id="offsets with a row each"),
+        pytest.param((100, 100, 10**6), None, id="a column of identifiers"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::convexmtl.UnseenLabelWarning")
+def test_two_modes_that_interact_are_found_in_a_sparse_grid(shape, effects):
+    X, z, new, expected = entries(shape, 3000, lambda u, v, *_: u[:, 0] * v[:, 0])
+    model = MultilinearRegressor(list(X), effects=effects, cv=3, **QUICK).fit(X, noisy(z))
     assert rms(model.predict(new) - expected) < 0.25
 
 

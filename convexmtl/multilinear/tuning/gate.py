@@ -53,9 +53,8 @@ def low_rank_share(mixed: Effects, layout: Layout, seed: int) -> float:
     observed = ObservedTensor(
         design.features, design.tasks[:, free], tuple(design.task_shape[k] for k in free), weights
     )
-    # A matrix has one spectrum.
-    modes = observed.modes if len(observed.modes) > 2 else [min(observed.modes, key=observed.size)]
     rng, variance = np.random.default_rng(seed), np.average(residuals**2, weights=weights) or 1.0
-    share = max(Spectrum(observed, mode).spike(weights * residuals, rng) for mode in modes) / variance
+    spikes = (Spectrum(observed, mode).spike(weights * residuals, rng) for mode in observed.spectral_modes)
+    share = max(spikes, default=0.0) / variance
     share, left = share * (share > LEAST_SPIKE), remainder(mixed)
     return float(max(share, left * (left > REMAINDER)))
