@@ -1,17 +1,16 @@
 """log |V| + log |XᵀV⁻¹X|, and the products with P that its derivatives need. `likelihood` defines them.
 
-For one nest they are exact. Several nests are taken as independent given the border, less the overlap that they
-would have if crossed at random (free probability, to leading order).
+For one nest they are exact. Several nests are taken as independent given the border, less their `overlap`.
 """
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from itertools import permutations
 
 import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.effects.equations import Equations, Factorisation, inverse_root, lower_times
+from convexmtl.fast.effects.overlap import overlap
 
 _STRONG = 1e-4  # θ times a column's information from which Θ⁻¹ − Θ⁻¹C⁻¹Θ⁻¹ gives ZᵀPZ with digits to spare
 _FLAT = 1e-9  # of ZᵀZ's diagonal: the ridge that stands for none, with digits to spare after an inversion
@@ -88,22 +87,13 @@ class _SeveralNests(Determinant):
         self._prior[:, kept], log_det = inverse_root(
             total[kept][:, kept], ratios[kept], total.diagonal()[kept]
         )
-        self.log_det += log_det + self._overlap()
-
-    def _overlap(self) -> float:
-        """Two nests with hat matrices H and K add log |I − HK|, which is about −n log(1 − tr H / n) log(1 − tr K / n).
-
-        n is the dimension of the space in which their directions lie.
-        """
-        equations, factors = self.system.equations, self.system.factors[:-1]
-        freedom = [each.inverse.rows[-1] - each.inverse.values @ each.inverse.values for each in factors]
-        total, self._slopes = 0.0, np.zeros(len(factors))  # of the total, in each nest's degrees of freedom
-        for f, g in permutations(range(len(factors)), 2):
-            n = equations.rooms[f, g] + 1.0
-            own, other = np.log1p(-freedom[f] / n), np.log1p(-freedom[g] / n)
-            total -= n * own * other / 2
-            self._slopes[f] += other * n / (n - freedom[f])
-        return total
+        inverses = [factor.inverse for factor in system.factors[:-1]]
+        ranks = np.array([each.rows[-1] for each in inverses], float)
+        lefts = np.array([each.values @ each.values + (not each.rows[-1]) for each in inverses]) / ranks.clip(
+            1
+        )
+        shared, self._slopes = overlap(ranks.clip(1), lefts, system.equations.rooms)
+        self.log_det += log_det + shared
 
     def _traces(self) -> list[Floats]:
         traces = [np.square(self._prior).sum(axis=0)]

@@ -74,16 +74,19 @@ class Equations:
 
     @cached_property
     def rooms(self) -> Floats:
-        """For each two nests, about the dimension of the space that they share out: cells times columns, or rows."""
+        """For each nest, about the dimension of the space that it shares out with those before it."""
         finest = [nest.places[-1].grouping for nest in self.arrangement.nests]
-        ranks = [part.factor.rows[-1] for part in self.parts]
-        n_rows = np.count_nonzero(sum(terms[0].values.any(axis=1) for terms in self.matrix.nests))
-        rooms = np.zeros((len(finest),) * 2)
+        widths = [
+            part.factor.rows[-1] / len(each.seen) for part, each in zip(self.parts, finest, strict=False)
+        ]
+        rooms = np.zeros(len(finest))
         for f, g in combinations(range(len(finest)), 2):
-            widths = ranks[f] / len(finest[f].seen) * ranks[g] / len(finest[g].seen)
-            room = min(self.arrangement.structure.cells(finest[f], finest[g]) * widths, n_rows)
-            rooms[f, g] = rooms[g, f] = max(room, ranks[f], ranks[g])
-        return rooms
+            rooms[g] = max(
+                rooms[g], self.arrangement.structure.cells(finest[f], finest[g]) * widths[f] * widths[g]
+            )
+        return rooms.clip(
+            max=np.count_nonzero(sum(terms[0].values.any(axis=1) for terms in self.matrix.nests))
+        )
 
     def project(self, v: Floats) -> tuple[Floats, Floats]:
         """On the first nest."""

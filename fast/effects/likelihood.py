@@ -21,6 +21,7 @@ from convexmtl.fast.effects.determinant import Determinant
 from convexmtl.fast.effects.equations import Equations
 
 _CANCELLED = 1e-6  # a misfit below this share of ‖y‖² has lost too many digits, and is recomputed on the rows
+_INFORMATION_TOL = 1e-4  # it only steers the steps
 _LEAST_LEFT = 1e-12  # of a prior variance: less is rounding
 
 
@@ -115,6 +116,14 @@ class Evaluation:
             block_of, ratios * terms.scores**2 / noise / left + np.log(left), len(even) + 1
         )
         return np.maximum(even, diagonal[:-1] / 2).clip(0) / 2
+
+    def exact_information(self) -> Floats:
+        """For several nests, at the price of a solve for each block."""
+        block_of = self.equations.arrangement.block_of
+        spread = self.derivatives.scores[:, None] * (block_of[:, None] == np.arange(len(self.ratios)))
+        images = self.equations.matrix.times(spread)
+        information = images.T @ self.system.solve(images, 0 * spread, _INFORMATION_TOL)[1]
+        return (information + information.T) / 2
 
     @cached_property
     def derivatives(self) -> Derivatives:

@@ -25,6 +25,9 @@ _ABSORBED = 1e-9  # a block that the others leave less than this share of has no
 _DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
 _CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
 _REACH = 300.0  # the factor by which a step may raise a θ: further off, rounding can hide the slope
+# Where nests overlap heavily, H is overstated, and steps gain nearly twice what they promise. After so many such
+# steps, the exact information is worth its solves.
+_SHORT, _PATIENCE = 1.4, 3
 ROUGHLY = 0.2  # nats: as near to the top as a choice among blocks needs
 _SOLVE_SHARE = 0.02  # the error that conjugate gradients may leave in ℓ, as a share of a step's gain
 _ROUGHEST = 30.0  # nats: the most that a gain counts for there, and what a first step is expected to bring
@@ -54,11 +57,11 @@ class Criterion:
         prior = float(self.precisions @ self._departures(point.ratios) ** 2) / 2
         return point.log_likelihood(self.noise_at(point), self.residual_count) - prior
 
-    def quadratic(self, point: Evaluation, tol: float) -> tuple[Floats, Floats]:
+    def quadratic(self, point: Evaluation, information: Floats, tol: float) -> tuple[Floats, Floats]:
         """g and H."""
         terms, noise = point.derivatives, self.noise_at(point)
         traces = terms.traces.clip(0)
-        squares, information = terms.squares / noise, terms.information / noise
+        squares, information = terms.squares / noise, information / noise
         damping = _DAMPING * np.abs(information.diagonal())
         # Where the blocks can fit every row, ℓ may rise towards σ² = 0 for ever: stop once that gains little.
         if self.noise is None and abs(point.ratios @ (squares - traces)) > tol:
@@ -81,6 +84,7 @@ class Ascent:
 
     def __init__(self, target: Response, criterion: Criterion, ratios: Floats, guess: Floats | None) -> None:
         self._target, self._criterion, self.n_steps, self.gain = target, criterion, 0, np.inf
+        self._n_short = 0
         block_of, energy = target.equations.arrangement.block_of, target.equations.energy
         sizes, self._totals = (
             np.bincount(block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
@@ -95,7 +99,9 @@ class Ascent:
         while True:
             point = self.point
             surplus = point.gains(self._criterion.noise_at(point)) - self._criterion.costs
-            gradient, hessian = self._criterion.quadratic(point, tol)
+            slow = self._n_short >= _PATIENCE and not point.equations.direct
+            information = point.exact_information() if slow else point.derivatives.information
+            gradient, hessian = self._criterion.quadratic(point, information, tol)
             goal, gain = self._step(gradient, hessian, surplus)
             if before is not None and self._net(point) >= self._net(before):
                 before = None
@@ -143,6 +149,7 @@ class Ascent:
             trial = Evaluation(self._target, moved, self._accuracy(gain), point.coefficients)
             if self._criterion(trial) > value:
                 self.point, self.n_steps = trial, self.n_steps + 1
+                self._n_short += self._criterion(trial) - value > _SHORT * gain
                 return True
             if cut * gain <= tol / 10:  # what is left to gain is lost in rounding
                 break

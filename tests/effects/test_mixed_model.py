@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from convexmtl import ConvergenceWarning
 from convexmtl.fast import Block, MixedModel
 from convexmtl.fast.effects import equations, mixed_model, posterior
+from convexmtl.fast.effects.overlap import overlap
 
 
 class Dense:
@@ -243,3 +244,26 @@ def test_truncated_loadings_keep_each_rows_variance(spread, monkeypatch):
     np.testing.assert_allclose(exact.variance(blocks), fit.leverages, rtol=1e-6)
     np.testing.assert_allclose(truncated.variance(blocks), fit.leverages, rtol=0.1)
     np.testing.assert_allclose(truncated.variance(unseen), exact.variance(unseen))
+
+
+@pytest.mark.parametrize("n_thin", [2, 3])
+def test_columns_with_about_a_row_to_a_level_do_not_take_the_noise(n_thin, request):
+    rng, n = np.random.default_rng(0), 500
+    blocks = [Block(rng.integers(size, size=n), size, None) for size in (20, *[1500] * n_thin)]
+    y = rng.normal(size=n) + sum(rng.normal(0, 0.7, each.n_levels)[each.levels] for each in blocks)
+    request.getfixturevalue("iterative")
+    fit, dense = MixedModel(blocks, n).reml(y), Dense(blocks, np.ones((n, 1)), y, np.ones(n))
+    assert len(fit.point.equations.arrangement.nests) >= n_thin
+    assert fit.n_steps < 15
+    assert dense.log_evidence(fit.variances, fit.noise) > dense.log_evidence([0.49] * len(blocks), 1.0) - 1
+
+
+@pytest.mark.parametrize(("ranks", "ratio"), [((120, 90), 3.0), ((300, 280), 1e6), ((400, 400, 400), 2.0)])
+def test_the_overlap_of_nests_is_that_of_random_subspaces(ranks, ratio):
+    rng, n, ranks = np.random.default_rng(0), 400, np.array(ranks, float)
+    bases = [np.linalg.qr(rng.normal(size=(n, int(rank))))[0] for rank in ranks]
+    values, axes = np.linalg.eigh(np.eye(n) + ratio * sum(each @ each.T for each in bases))
+    found, slopes = overlap(ranks, np.full(len(ranks), 1 / (1 + ratio)), np.full(len(ranks), n))
+    assert found == pytest.approx(np.log(values).sum() - ranks.sum() * np.log1p(ratio), rel=0.03)
+    trace = np.square(axes.T @ bases[0]).sum(axis=1) @ (1 / values)
+    assert ranks[0] / (1 + ratio) * (1 + slopes[0] / (1 + ratio)) == pytest.approx(trace, rel=0.03)
