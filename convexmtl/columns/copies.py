@@ -19,7 +19,7 @@ def fingerprints(frame: pd.DataFrame, targets: Floats) -> tuple[Ints, Floats]:
     x = pd.util.hash_pandas_object(frame, index=False).to_numpy().view(np.int64)
     if targets.shape[1] == 1:
         return x, targets[:, 0]
-    return x, pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy(float)
+    return x, np.asarray(pd.util.hash_pandas_object(pd.DataFrame(targets), index=False), float)
 
 
 def originals(x: Ints, y: Floats) -> Ints:
@@ -53,7 +53,7 @@ def originals(x: Ints, y: Floats) -> Ints:
 
 def _never_differ(cell: Ints, copies: Ints, shares: Floats) -> bool:
     n_cells = int(cell.max()) + 1
-    would_differ = _pairs(copies) * (1 - shares @ shares)
+    would_differ = _pairs(copies) * float(1 - shares @ shares)
     return len(copies) == n_cells and would_differ > EVIDENCE and len(cell) <= MOST_COPIES * n_cells
 
 

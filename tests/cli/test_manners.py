@@ -48,10 +48,11 @@ def test_help_loads_nothing_heavy():
 def test_predict_loads_no_solver(run, sales):
     run(FIT)
     script = "import sys, convexmtl.cli as c; c.main(sys.argv[1:]); print(*sys.modules)"
-    line = [sys.executable, "-c", script, *["predict", "model.npz", "sales.csv", "--interval", "0.9", "--out", "p.csv"]]
+    command = "predict model.npz sales.csv --out p.csv"
+    line = [sys.executable, "-c", script, *command.split()]
     loaded = subprocess.check_output(line, env=ENVIRONMENT, text=True).split()
     assert Path("p.csv").exists()
-    assert not {"sklearn", "numba", "cvxpy"} & set(loaded)
+    assert not {"sklearn", "numba", "scipy", "cvxpy"} & set(loaded)
 
 
 def test_a_report_that_fails_leaves_the_old_model(run, sales, monkeypatch):
