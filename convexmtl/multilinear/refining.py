@@ -25,6 +25,9 @@ from convexmtl.multilinear.tuning.folds import Mask, Split, Validation
 from convexmtl.multilinear.tuning.scoring import held_out_loss
 
 ENOUGH_ROWS, ENOUGH_TASKS = 1_500, 40  # held out: they place a 90 % interval's coverage within 1 and 3 points
+# Holding out tasks can leave a level undetermined, which all the rows would not. A split that lost by more than this
+# ratio counts as having lost by this.
+ASTRAY = 1.25
 MANY_ROWS = 20_000  # from which the last fit goes on from the validated one: a fifth more rows add no rank
 
 
@@ -154,6 +157,7 @@ def _trials(convex: ConvexFit) -> list[_Trial]:
 
 
 def _ratio(losses: Sequence[float], others: Sequence[float]) -> float:
-    """The geometric mean over the splits, in which one fit that goes astray cannot outweigh the rest."""
+    """The geometric mean over the splits."""
     tiny = np.finfo(float).tiny
-    return float(np.exp(np.mean(np.log(np.add(losses, tiny)) - np.log(np.add(others, tiny)))))
+    logs = np.log(np.add(losses, tiny)) - np.log(np.add(others, tiny))
+    return float(np.exp(logs.clip(max=np.log(ASTRAY)).mean()))
