@@ -97,7 +97,10 @@ class Covariance:
         n_flat = len(self.border) - self._sizes() @ self.in_border
         sizes = [n_flat, *(self.shapes[b].prod() for b in index)]
         at = np.concatenate(
-            [first + np.arange(size) for first, size in zip([0, *starts[list(index)]], sizes, strict=True)]
+            [
+                first + np.arange(int(size))
+                for first, size in zip([0, *starts[list(index)]], sizes, strict=True)
+            ]
         )
         kept = np.repeat([True, *(self.variances[list(index)] > 0)], sizes)
         out = np.zeros((len(at), len(at)))

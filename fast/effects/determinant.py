@@ -63,7 +63,7 @@ class _OneNest(Determinant):
         )
         fitted = factor.root @ (mixed + pushed - pulled)
         whole = image.T @ image + in_data.T @ (pushed + mixed) + mixed.T @ in_data + in_prior.T @ pulled
-        return whole - fitted.T @ fitted
+        return np.asarray(whole - fitted.T @ fitted)
 
 
 class _SeveralNests(Determinant):

@@ -73,7 +73,7 @@ def _candidates(
     for head in dict.fromkeys([*widths, structure.whole]):
         if head is structure.whole and not first:
             continue
-        nested = [each for each in by_size if structure.parents(each, head) is not None]
+        nested = [each for each in by_size if structure.nests(each, head)]
         columns = np.cumsum([widths[each] * structure.children(each, head) for each in nested], axis=0)
         if head in widths:
             found.append(Nest(head, [head], np.full(len(head.seen), widths[head])))

@@ -142,9 +142,9 @@ class Factorisation:
         With `every`, those must be solved for already, and the other nests move before them.
         """
         matrix, first, n_border = self.equations.matrix, self.factors[0], len(self.equations.gram)
-        step, moved, centre = np.zeros_like(u), 0.0, -u
+        step, moved, centre = np.zeros_like(u), np.zeros(residual.shape), -u
         if every and not self.equations.direct:
-            moved, scores = np.zeros_like(residual), _scaled(first.ridges, u[:n_border])  # Bᵀ residual
+            scores = _scaled(first.ridges, u[:n_border])  # Bᵀ residual
             for factor, terms in zip(self.factors[1:-1], matrix.nests[1:], strict=True):
                 local = factor.solve(*factor.part.project(residual, scores), centre)[1]
                 step[factor.span] = local - u[factor.span]
@@ -152,7 +152,8 @@ class Factorisation:
             residual = residual - moved
         step[:n_border], local, _ = first.solve(*self.equations.project(residual), centre)
         step[first.span] = local - u[first.span]
-        return step, matrix.times(step[: max(first.span.stop, n_border)]) + moved
+        moved += matrix.times(step[: max(first.span.stop, n_border)])
+        return step, moved
 
     def improve(self, v: Floats, guess: Floats) -> tuple[Floats, Floats]:
         """u and the residual v − Zu. They are found as a change to `guess`, so that errors die away over calls."""
@@ -175,7 +176,7 @@ class Factorisation:
         if not self.equations.direct:
             step, moved = self.sweep(residual, u)
             u, residual = u + step, residual - moved
-        direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), np.inf, None
+        direction, image, previous, goal = np.zeros_like(u), np.zeros_like(v), np.array(np.inf), None
         for _ in range(MAX_CG_STEPS):
             (step, moved), pull = self.sweep(residual, u, every=True), _scaled(self.ridges, u)
             excess = (_dot(residual, moved) - _dot(pull, step)).clip(_TINY)
@@ -220,7 +221,7 @@ def _dot(a: Floats, b: Floats) -> Floats:
 def _independent(gram: Floats) -> Floats:
     """1 for each of a largest set of independent columns, by pivoted Cholesky, and 0 for the rest."""
     if len(gram) < 2:
-        return 1.0 * (gram.diagonal() > 0)
+        return (gram.diagonal() > 0).astype(float)
     lengths, kept = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0), np.zeros(len(gram))
     _, pivots, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=_ALIASED)
     kept[pivots[:rank] - 1] = 1.0

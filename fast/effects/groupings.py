@@ -58,31 +58,31 @@ class Structure:
                 known.append(own)
                 distinct.append(Grouping.of(own, repeats))
             self.groupings.append(distinct[k])
-        self._parents: dict[tuple[Grouping, Grouping], Ints | None] = {}
+        self._parents: dict[tuple[Grouping, Grouping], Ints] = {}
         self._cells: dict[tuple[Grouping, Grouping], int] = {}
 
-    def parents(self, inner: Grouping, outer: Grouping) -> Ints | None:
-        """The level of `outer` that holds each level of `inner`, if they nest."""
+    def nests(self, inner: Grouping, outer: Grouping) -> bool:
+        """Whether each level of `inner` lies within one of `outer`."""
+        return len(self.parents(inner, outer)) > 0
+
+    def parents(self, inner: Grouping, outer: Grouping) -> Ints:
+        """The level of `outer` that holds each level of `inner`; empty unless they nest."""
         if (inner, outer) not in self._parents:
             parents = np.zeros(len(inner.seen), np.int64)
-            nested = outer is self.whole or (
-                len(inner.seen) >= len(outer.seen) and _nests(inner.levels, outer.levels, parents)
-            )
-            self._parents[inner, outer] = parents if nested else None
+            nested = outer is self.whole or _nests(inner.levels, outer.levels, parents)
+            self._parents[inner, outer] = parents if nested else np.zeros(0, np.int64)
         return self._parents[inner, outer]
 
     def cells(self, first: Grouping, second: Grouping) -> int:
         """How many pairs of their levels have rows."""
         if (first, second) not in self._cells:
             pairs = np.sort(first.levels * len(second.seen) + second.levels)
-            self._cells[first, second] = 1 + np.count_nonzero(pairs[1:] != pairs[:-1])
+            self._cells[first, second] = 1 + int(np.count_nonzero(pairs[1:] != pairs[:-1]))
         return self._cells[first, second]
 
     def children(self, inner: Grouping, outer: Grouping) -> Ints:
         """How many levels of `inner` each level of `outer` holds."""
-        parents = self.parents(inner, outer)
-        assert parents is not None
-        return np.bincount(parents, minlength=len(outer.seen))
+        return np.bincount(self.parents(inner, outer), minlength=len(outer.seen))
 
 
 @compiled

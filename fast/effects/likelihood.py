@@ -35,12 +35,10 @@ class Response:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """Each has an entry for each chosen block."""
-
-    traces: Floats
+    traces: Floats  # the first three are by chosen block
     squares: Floats  # of the scores
     information: Floats
-    column_traces: Floats  # these two have one for each column
+    column_traces: Floats  # these two are by column
     scores: Floats
 
 
@@ -115,7 +113,7 @@ class Evaluation:
         diagonal = np.bincount(
             block_of, ratios * terms.scores**2 / noise / left + np.log(left), len(even) + 1
         )
-        return np.maximum(even, diagonal[:-1] / 2).clip(0) / 2
+        return np.asarray(np.maximum(even, diagonal[:-1] / 2).clip(0) / 2)
 
     def exact_information(self) -> Floats:
         """For several nests, at the price of a solve for each block."""
@@ -139,5 +137,5 @@ class Evaluation:
             each.white.grouped_times(scores[each.span], block_of[each.span], k) for each in system.factors
         ]
         traces, information = self.determinant.traces, self.determinant.information(spread[:, :k], images)
-        sums = (np.bincount(block_of, each, k + 1)[:k] for each in (traces, scores**2))
-        return Derivatives(*sums, information, traces, scores)
+        totals, squares = (np.bincount(block_of, each, k + 1)[:k] for each in (traces, scores**2))
+        return Derivatives(totals, squares, information, traces, scores)

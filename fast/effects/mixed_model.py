@@ -89,7 +89,8 @@ class MixedModel:
 
         refused = np.full(len(held), -np.inf)
         if isinstance(start, MixedFit):
-            start, refused = start.variances / start.noise, start.refused.copy()
+            refused = start.refused.copy()
+            start = start.variances / start.noise
         ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
         ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
         offsets = (costs == 0) & (np.array(self._structure.widths) == 1)  # cheaper to fit than to test
@@ -157,7 +158,9 @@ def _positive(value: float, name: str) -> float:
 
 
 def _matrix(columns: Floats, n_rows: int, name: str) -> Floats:
-    columns = np.require(columns, np.float64, "CW")  # one type of array, so that each loop is compiled once
+    columns = np.require(
+        columns, np.float64, ["C", "W"]
+    )  # one type of array, so that each loop is compiled once
     if columns.ndim != 2 or len(columns) != n_rows or not np.isfinite(columns).all():
         raise ValueError(
             f"{name} must be a matrix of finite numbers with {n_rows} rows; its shape is {columns.shape}"
@@ -166,7 +169,7 @@ def _matrix(columns: Floats, n_rows: int, name: str) -> Floats:
 
 
 def _checked(block: Block, n_rows: int, name: str) -> Block:
-    levels = None if block.levels is None else np.require(block.levels, np.int64, "CW")
+    levels = None if block.levels is None else np.require(block.levels, np.int64, ["C", "W"])
     if levels is not None and (
         levels.shape != (n_rows,) or levels.min() < 0 or levels.max() >= block.n_levels
     ):

@@ -20,16 +20,17 @@ _LEAST_RANK = 8  # but at least this many
 
 def leverages(system: Factorisation) -> Floats:
     """The diagonal of Z (ZᵀZ + Θ⁻¹)⁻¹ Zᵀ. Several nests add theirs, which is right on average, short of 1."""
-    matrix, total, spare = system.equations.matrix, 0.0, 0.5
+    matrix = system.equations.matrix
+    total, spare = np.zeros(len(matrix.dense)), np.full(len(matrix.dense), 0.5)
     for factor in system.factors:
         order, basis, own = factor.part.order, factor.part.basis, np.zeros(len(matrix.dense))
         root = np.ascontiguousarray(factor.root.T)
         fitted = _fitted(factor)
         own[order] = basis.squares() - factor.inverse.compose(basis).squares()
-        step = _CHUNK // len(own) + 1
+        back, step = basis.transposed(), _CHUNK // len(own) + 1
         for columns in (slice(start, start + step) for start in range(0, root.shape[1], step)):
             left = matrix.times(np.ascontiguousarray(root[:, columns]))
-            left[order] -= basis.transposed_times(np.ascontiguousarray(fitted[:, columns]))
+            left[order] -= back.times(np.ascontiguousarray(fitted[:, columns]))
             own += np.vecdot(left, left)
         total += factor.part.sign * own
         spare *= (1 - own).clip(_LEAST_LEFT) ** factor.part.sign
@@ -99,6 +100,6 @@ def _truncated(factor: NestFactor, gram: Floats, rank: int) -> tuple[Floats, Flo
     axes = np.linalg.eigh(squares := fitted.T @ fitted)[1]
     root, rest = axes[:, -rank:].T @ factor.root, axes[:, :-rank]
     others, overlap = rest.T @ factor.root, factor.root @ (factor.part.inside.T @ fitted)
-    whole, taken = np.vecdot(others @ gram, others), np.vecdot(rest, (2 * overlap - squares) @ rest, axis=0)
+    whole, taken = np.vecdot(others @ gram, others), np.vecdot(rest.T, rest.T @ (2 * overlap - squares))
     shares = np.divide(taken, whole, out=np.zeros(len(whole)), where=whole > 0).clip(0, 1)
     return root, others.T * shares @ others
