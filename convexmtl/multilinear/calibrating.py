@@ -1,5 +1,6 @@
 """The last step of a fit: hold out each kind of use, to adjust the predictions for it and calibrate its error bars."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,13 +24,14 @@ from convexmtl.multilinear.tuning.folds import Validation, scrambled
 ENOUGH_ROWS = 4_000  # place a 90 % interval's coverage within half a point
 LEAST_EXTRA = 0.02  # of the noise: an imputed task is never as sure as an observed one
 FARTHEST = 10.0  # deviations, past which one count must not set the deviation of all
-PERIODS = 4  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
+PERIODS = 6  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
 
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
     """`held_out` has z on some rows of the pilot."""
 
+    layout: Layout
     family: Family
     predictor: Predictor
     error_bars: ErrorBars
@@ -96,7 +98,7 @@ def calibrate(
     for test in tests:
         places, found = every.design.input(test.input), use(every.take(test.rows), test.z, test.variance)
         later[test.input] = float(places.min()), float(places.max()), _cautious(found, usual)
-        predictor = damped(predictor, test.input, test.damping)
+        layout, predictor = damped(layout, predictor, test.input, float(places.max()), test.damping)
 
     lost = float(np.mean(predictor.low_rank(rows.design) ** 2)) if predictor.tensor else 0.0
     found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
@@ -110,7 +112,7 @@ def calibrate(
         persistences=tuple(persistences(layout, rows.design, predictor)),
     )
     return Calibrated(
-        family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z)
+        layout, family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z)
     )
 
 
@@ -137,9 +139,6 @@ def _widened(use: Use, variance: float) -> Use:
 
 
 def _cautious(backtest: Use, usual: Use) -> Use:
-    """One backtest can show that the future is wilder than the model thinks, but hardly that it is tamer.
-
-    Its bias is one draw too. So only its scale is kept, with the tails of Student's t.
-    """
-    scale, normal = max(backtest.calibration.scale, usual.calibration.scale), Calibration()
+    """One backtest is one draw of the future. So its bias is ignored, and its scale is met half way, with t's tails."""
+    scale, normal = math.sqrt(backtest.calibration.scale * usual.calibration.scale), Calibration()
     return Use(Calibration(scale, scale * stdtrit(PERIODS, ndtr(normal.grid))), usual.extra)

@@ -94,7 +94,7 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
     terms = _terms(mixed) if settings.wishes else _terms(mixed)[:0]
     measurement = refined.measurement if refined else None
     fitted = Fit(
-        layout,
+        final.layout,
         final.family,
         final.predictor,
         final.error_bars,

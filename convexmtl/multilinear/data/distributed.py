@@ -21,7 +21,7 @@ from convexmtl.columns.frames import is_dask
 from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.data.table import Roles, Survey, Table
+from convexmtl.multilinear.data.usable_rows import Roles, Survey, UsableRows
 from convexmtl.multilinear.data.targets import numeric_targets
 from convexmtl.multilinear.data.training import (
     Training,
@@ -47,7 +47,7 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
     delayed = X.map_partitions(lambda *parts: parts, y, sample_weight, **options).to_delayed()
     partitions = _Partitions(roles, [(each, None) for each in delayed])
 
-    def begin() -> tuple[Survey, Layout, Table]:
+    def begin() -> tuple[Survey, Layout, UsableRows]:
         progress.report("surveying the table")
         survey = partitions.map(lambda table, _: Survey.of(table, roles), partial(reduce, add))
         if not survey.weight:
@@ -55,7 +55,7 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
         layout, partitions.sizes = lay_out(settings, tuple(X.columns), roles, survey, names), survey.sizes
         pilot = partitions.map(
             lambda table, start: piloted(_folded(table, start, settings), start, layout, survey),
-            Table.concatenate,
+            UsableRows.concatenate,
         )
         return survey, layout, pilot
 
@@ -73,7 +73,7 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
     def read(layout: Layout, work: Callable[[Rows], Rows], join: Callable[[Rows], Rows]) -> Rows:
         progress.report("reducing the rows")
 
-        def reduce_part(table: Table, start: int) -> list[Rows]:
+        def reduce_part(table: UsableRows, start: int) -> list[Rows]:
             return [work(_folded(table, start, settings).rows(layout))] if len(table) else []
 
         return partitions.map(reduce_part, partial(_join, join))[0]
@@ -110,7 +110,7 @@ class _Partitions:
     parts: list[tuple[Any, Any]]
     sizes: Sequence[int] = ()
 
-    def map[T](self, job: Callable[[Table, int], T], join: Callable[[list[T]], T]) -> T:
+    def map[T](self, job: Callable[[UsableRows, int], T], join: Callable[[list[T]], T]) -> T:
         """`job` gets a part and the entries before it. Neighbours join in a fixed tree, whatever the timing."""
         from dask.delayed import delayed
 
@@ -123,18 +123,18 @@ class _Partitions:
         return answer
 
 
-def _run[T](job: Callable[[Table, int], T], roles: Roles, part: Any, kept: Any, start: int) -> T:
+def _run[T](job: Callable[[UsableRows, int], T], roles: Roles, part: Any, kept: Any, start: int) -> T:
     frame, y, sample_weight = part
     targets, names = numeric_targets(y, "MultilinearRegressor")
-    table = Table.of(frame, targets, names is not None, sample_weight, roles)
+    table = UsableRows.of(frame, targets, names is not None, sample_weight, roles)
     return job(table if kept is None else table.take(kept), start)
 
 
-def _folded(table: Table, start: int, settings: Settings) -> Table:
+def _folded(table: UsableRows, start: int, settings: Settings) -> UsableRows:
     return with_folds(table, start + np.arange(table.observed.sum()), settings)
 
 
-def _has_copies(pilot: Table) -> bool:
+def _has_copies(pilot: UsableRows) -> bool:
     """Whether a pass to look for copies could find any."""
     x, y = fingerprints(pilot.frame, pilot.targets)
     return bool(pd.Series(x ^ y.view(np.int64)).duplicated().any())

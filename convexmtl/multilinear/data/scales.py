@@ -48,12 +48,15 @@ class Scales:
     low: Floats | None = None
     high: Floats | None = None
     dropped: tuple[int, ...] = ()
+    dampings: tuple[tuple[int, float, float], ...] = ()  # a column, its last value, and its pace past that
 
     def __call__(self, x: Floats) -> Floats:
         """Overwrites x."""
         for logarithm in self.logarithms:
             x[:, logarithm.column] = logarithm(x[:, logarithm.column])
         x[:, list(self.dropped)] = 0
+        for column, last, pace in self.dampings:
+            x[:, column] -= (1 - pace) * (x[:, column] - last).clip(0)
         return x if self.low is None else x.clip(self.low, self.high, out=x)
 
     def limited(self, x: Floats, clear: Floats, free: Floats) -> Self:

@@ -22,7 +22,7 @@ from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.order import Order
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.data.table import Roles, Survey, Table
+from convexmtl.multilinear.data.usable_rows import Roles, Survey, UsableRows
 from convexmtl.multilinear.effects.wishes import matched
 from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.folds import Split, assign_folds, scrambled, splits_from
@@ -46,7 +46,7 @@ class Training:
     """
 
     layout: Layout
-    pilot: Table
+    pilot: UsableRows
     read: Reader | None
     least: float
     unit: float
@@ -69,7 +69,7 @@ def prepare(
     if whole.shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={whole.shape}) while a minimum of 1 is required.")
     roles = Roles.of(whole, settings.tasks, settings.exposure, settings.side)
-    table = Table.of(whole, targets, names is not None, sample_weight, roles)
+    table = UsableRows.of(whole, targets, names is not None, sample_weight, roles)
     if not len(table):
         reason = "every sample_weight is zero" if sample_weight is not None else "every entry is NaN"
         raise ValueError(f"y has no value in any row of positive weight: {reason}")
@@ -152,7 +152,7 @@ def first_copies(x: Ints, y: Floats, survey: Survey) -> Ints:
     return originals(x, y)
 
 
-def with_folds(table: Table, positions: Ints, settings: Settings) -> Table:
+def with_folds(table: UsableRows, positions: Ints, settings: Settings) -> UsableRows:
     folds = np.zeros(table.targets.shape, np.int64)
     folds[table.observed] = assign_folds(positions, int(settings.cv), settings.seed)
     return replace(table, folds=folds)
@@ -162,7 +162,7 @@ def pilot_share(layout: Layout, survey: Survey) -> float:
     return min(PILOT_ROWS, PILOT_CELLS / max(len(layout.encoder.names), 1)) / sum(survey.sizes)
 
 
-def piloted(table: Table, start: int, layout: Layout, survey: Survey) -> Table:
+def piloted(table: UsableRows, start: int, layout: Layout, survey: Survey) -> UsableRows:
     """This part's rows of the pilot, where `start` entries come before it."""
     if (share := pilot_share(layout, survey)) >= 1:
         return table
@@ -173,7 +173,7 @@ def piloted(table: Table, start: int, layout: Layout, survey: Survey) -> Table:
     return table.take(scrambled(keys, 1) < share * 2**31)
 
 
-def _positions(table: Table, first: Ints | None, groups: Any, n_rows: int, stratify: bool) -> Ints:
+def _positions(table: UsableRows, first: Ints | None, groups: Any, n_rows: int, stratify: bool) -> Ints:
     """The order in which entries go round the folds. A group goes as one, as do copies, and classes in turn."""
     observed = table.observed
     if groups is not None:

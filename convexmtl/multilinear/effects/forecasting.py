@@ -8,6 +8,7 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
+from convexmtl.multilinear.data.scales import Scales
 from convexmtl.multilinear.effects.bases import Curve
 from convexmtl.multilinear.effects.candidates import ROWS_PER_PLACE
 from convexmtl.multilinear.effects.estimate import Effects
@@ -37,11 +38,17 @@ def backtests(layout: Layout, effects: Effects) -> Iterator[Backtest]:
         places = np.unique(design.input(index))
         ordered = index >= design.x.shape[1]
         if len(places) >= FEWEST_PLACES and (ordered or _is_schedule(effects, index, len(places))):
-            yield _backtest(effects, index, float(np.quantile(places, 1 - HELD_OUT, method="lower")))
+            yield _backtest(layout, effects, index, float(np.quantile(places, 1 - HELD_OUT, method="lower")))
 
 
-def damped(predictor: Predictor, index: int, damping: float) -> Predictor:
-    return _with_curves(predictor, index, lambda curve: replace(curve, damping=damping))
+def damped(
+    layout: Layout, predictor: Predictor, index: int, last: float, damping: float
+) -> tuple[Layout, Predictor]:
+    """Past `last`. A feature is slowed itself, for its slopes too. Along an order only the curves are, and no season."""
+    if index >= len(layout.encoder.names):
+        return layout, _with_curves(predictor, index, lambda curve: replace(curve, damping=damping))
+    scales = replace(layout.scales, dampings=(*layout.scales.dampings, (index, last, damping)))
+    return replace(layout, scales=scales), predictor
 
 
 def persistences(layout: Layout, design: Design, predictor: Predictor) -> Iterator[Persistence]:
@@ -60,19 +67,24 @@ def _is_schedule(effects: Effects, index: int, n_places: int) -> bool:
     return per_level and len(effects.rows) >= ROWS_PER_PLACE * n_places
 
 
-def _backtest(effects: Effects, index: int, last: float) -> Backtest:
+def _backtest(layout: Layout, effects: Effects, index: int, last: float) -> Backtest:
     late = effects.rows.design.input(index) > last
     rows = np.flatnonzero(late)
     predictor = effects.solve(effects.response, effects.weights * ~late).predictor()
     predictor = _with_curves(predictor, index, lambda curve: curve.until(last))
     design, weights = effects.rows.design.take(rows), effects.weights[rows]
-    level, straight = (damped(predictor, index, damping)(design) for damping in (0.0, 1.0))
+
+    def at(damping: float) -> tuple[Predictor, Design]:
+        slowed, found = damped(replace(layout, scales=Scales()), predictor, index, last, damping)
+        return found, design.changed(x=slowed.scales(design.x.copy()))
+
+    level, straight = (Predictor.__call__(*at(damping)) for damping in (0.0, 1.0))
     tried = level + np.outer(DAMPINGS, straight - level)
     losses = (effects.response[rows] - tried) ** 2 @ weights
     # One backtest is one draw of the future, so it only tilts the usual damping: by its loss, not by its rows.
     beliefs = (losses.min() / (losses + 1e-300)) ** 8 * np.exp(-4 * (np.array(DAMPINGS) - USUAL_DAMPING) ** 2)
     damping = float(np.average(DAMPINGS, weights=beliefs + 1e-300))
-    variance = damped(predictor, index, damping).variance(design)
+    variance = Predictor.variance(*at(damping))
     return Backtest(index, rows, level + damping * (straight - level), variance, damping)
 
 

@@ -39,7 +39,7 @@ class Roles:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class UsableRows:
     """`frame` has its side tables joined. `targets` is (rows, columns), and an entry is one that is not NaN.
 
     `source` holds each row's position in X, and `folds` each entry's fold.
@@ -117,7 +117,7 @@ class Survey:
     sizes: list[int]
 
     @classmethod
-    def of(cls, table: Table, roles: Roles) -> Self:
+    def of(cls, table: UsableRows, roles: Roles) -> Self:
         entries = table.weights * table.observed.sum(axis=1)
         return cls(
             {name: summarise(table.frame[name], entries) for name in roles.features(table.frame)},
