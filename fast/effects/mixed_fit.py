@@ -25,11 +25,13 @@ class MixedFit:
     point: Evaluation = field(repr=False)
     noise: float
     residual_count: float  # the observations, less the unpenalised columns
-    refused: Floats = field(repr=False)  # see `WorkingSet`
     n_steps: int = 0
     short: float = 0.0  # what more steps of REML were expected to add to the log evidence
 
     def __post_init__(self) -> None:
+        if self.short:
+            message = f"REML stopped after {self.n_steps} steps, {self.short:.2g} short in log likelihood"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         if not self.point.solved:
             message = f"conjugate gradients for the effects had not converged after {MAX_CG_STEPS} steps"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -38,7 +40,9 @@ class MixedFit:
         """The posterior for another target, at these variances and weights. Nothing is factorised again."""
         point, before = self.point, self.point.target
         target = Response(point.equations, before.blocks, before.root, as_target(y, len(before.root)))
-        return replace(self, point=Evaluation(target, point.determinant, SOLVED, point.coefficients))
+        return replace(
+            self, point=Evaluation(target, point.determinant, SOLVED, point.coefficients), short=0.0
+        )
 
     @cached_property
     def variances(self) -> Floats:
@@ -83,11 +87,6 @@ class MixedFit:
         """Each block's effective degrees of freedom."""
         return self._of_kept(self.point.ratios * self.point.derivatives.traces.clip(0))
 
-    @property
-    def gains(self) -> Floats:
-        """About what each block adds to the log evidence."""
-        return self._of_kept(self.point.gains(self.noise))
-
     @cached_property
     def covariance(self) -> Covariance:
         return posterior.covariance(
@@ -104,7 +103,7 @@ class MixedFit:
         return self.point.equations.arrangement
 
     def _of_kept(self, values: Floats) -> Floats:
-        every = np.zeros(len(self.refused))
+        every = np.zeros(len(self._arrangement.structure.widths))
         every[self._arrangement.chosen] = values * (self.point.ratios > 0)
         return every
 

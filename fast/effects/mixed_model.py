@@ -1,16 +1,13 @@
 """A linear mixed model:  y = Xa + Σ_b Z_b u_b + e,   u_b ~ N(0, variance_b I),   e_i ~ N(0, noise / weight_i)."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats, as_floats
 from convexmtl.core.covariance import Block
-from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.fast.effects.arrangement import Arrangement
 from convexmtl.fast.effects.elimination import cheapest
 from convexmtl.fast.effects.equations import Equations
@@ -19,10 +16,9 @@ from convexmtl.fast.effects.likelihood import Evaluation, Response
 from convexmtl.fast.effects.mixed_fit import SOLVED, MixedFit, as_target, observations
 from convexmtl.fast.effects.model_matrix import ModelMatrix, side_by_side
 from convexmtl.fast.effects.reml import Criterion
-from convexmtl.fast.effects.working_set import WorkingSet
+from convexmtl.fast.effects.working_set import ascend
 from convexmtl.fast.linalg.threads import cores
 
-MAX_STEPS = 200  # of REML; about ten are usual
 # A working set saves nothing unless all blocks together cost more multiplications than its own overhead, and than
 # its stages do: two factorisations and a score test.
 _LITTLE_WORK, _STAGES = 3e6, 2.5
@@ -52,7 +48,7 @@ class MixedModel:
         chosen = np.flatnonzero(ratios)
         point = Evaluation(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], SOLVED)
         count = observations(weights).sum() - point.equations.estimable.sum()
-        return MixedFit(point, noise, count, np.full(len(ratios), -np.inf))
+        return MixedFit(point, noise, count)
 
     @cores()
     def reml(
@@ -62,71 +58,47 @@ class MixedModel:
         *,
         noise: float | None = None,
         n_observations: float | None = None,
-        start: MixedFit | ArrayLike | None = None,
+        start: ArrayLike | None = None,
         prior: tuple[ArrayLike, ArrayLike] | None = None,
-        fixed: ArrayLike | None = None,
         cost: ArrayLike = 0.0,
         tol: float = 1e-4,
-        max_steps: int | None = None,
     ) -> MixedFit:
         """Estimate the variances, and the noise unless it is given, by restricted maximum likelihood.
 
         Weights are precisions, and a row of weight 0 is held out. `n_observations` replaces the count of rows.
         `prior` is the centres and deviations of a normal prior on each log(variance / noise); a deviation of ∞ is
-        no prior, and only then can that variance reach 0. `fixed` has a variance for each block, or NaN to
-        estimate it. A block is kept only if it adds about its `cost` to the log evidence. `start` is an earlier
-        fit, or the ratios variance / noise. The ascent ends when a step would add less than `tol` to the log
-        evidence, or, with no warning, after `max_steps`.
+        no prior, and only then can that variance reach 0. A block is kept only if it adds about its `cost` to the log
+        evidence. `start` is the ratios variance / noise. The ascent ends when a step would add less than `tol`.
         """
         y, weights = self._data(y, weights)
-        held = self._per_block(np.nan if fixed is None else fixed, "fixed", allow_nan=True)
-        costs = np.where(np.isnan(held), self._per_block(cost, "cost"), np.nan)
-        centres, deviations = (np.broadcast_to(each, len(held)) for each in prior or (0.0, np.inf))
+        costs, ratios = (
+            self._per_block(cost, "cost"),
+            self._per_block(0.0 if start is None else start, "start"),
+        )
+        centres, deviations = (np.broadcast_to(each, len(costs)) for each in prior or (0.0, np.inf))
         if not (deviations > 0).all():
             raise ValueError("the prior's deviations must be positive")
-        precisions = np.isnan(held) / deviations**2
+        precisions = 1 / deviations**2
         centres = np.where(precisions > 0, centres, 0.0)
+        ratios = ratios + (ratios == 0) * (precisions > 0) * np.exp(centres)
 
-        refused = np.full(len(held), -np.inf)
-        if isinstance(start, MixedFit):
-            refused = start.refused.copy()
-            start = start.variances / start.noise
-        ratios = np.nan_to_num(self._per_block(0.0 if start is None else start, "start", allow_nan=True))
-        ratios = np.where(np.isnan(held), ratios + (ratios == 0) * (precisions > 0) * np.exp(centres), held)
         offsets = (costs == 0) & (np.array(self._structure.widths) == 1)  # cheaper to fit than to test
-        likely = (ratios > 0) | (offsets & (start is None))
-        first, every = (tuple(np.flatnonzero(each).tolist()) for each in (likely, held != 0))
+        first = tuple(np.flatnonzero((ratios > 0) | (offsets & (start is None))).tolist())
+        every = tuple(range(len(costs)))
         if self._elimination(every).work < _LITTLE_WORK + _STAGES * self._elimination(first).work:
             first = every
-        target_on = lru_cache(1)(partial(self._target, y, weights))
-
+        target = self._target(y, weights, first)
         count = (
             observations(weights).sum()
             if n_observations is None
             else _positive(n_observations, "n_observations")
         )
-        count = max(count - target_on(first).equations.estimable.sum(), 1.0)
+        count = max(count - target.equations.estimable.sum(), 1.0)
         criterion = Criterion(
             count, None if noise is None else _positive(noise, "noise"), centres, precisions, costs
         )
-        search = WorkingSet(
-            target_on,
-            self._elimination,
-            first,
-            ratios,
-            refused,
-            tol,
-            MAX_STEPS if max_steps is None else max_steps,
-        )
-        if noise is None and (held > 0).any():
-            criterion = replace(criterion, noise=search.best_noise(criterion, held))
-        ascent = search.ascend(criterion, held)
-        if ascent.gain and max_steps is None:
-            message = f"REML stopped after {MAX_STEPS} steps, {ascent.gain:.2g} short in log likelihood"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return MixedFit(
-            ascent.point, criterion.noise_at(ascent.point), count, refused, ascent.n_steps, ascent.gain
-        )
+        ascent = ascend(target, partial(self._target, y, weights), self._elimination, criterion, ratios, tol)
+        return MixedFit(ascent.point, criterion.noise_at(ascent.point), count, ascent.n_steps, ascent.gain)
 
     def _target(self, y: Floats, weights: Floats, chosen: tuple[int, ...]) -> Response:
         arrangement = self._arrangement
@@ -142,8 +114,8 @@ class MixedModel:
             raise ValueError("weights must not be negative, and one must be positive")
         return y, weights
 
-    def _per_block(self, values: ArrayLike, name: str, *, allow_nan: bool = False) -> Floats:
-        values = as_floats(values, name, allow_nan=allow_nan)
+    def _per_block(self, values: ArrayLike, name: str) -> Floats:
+        values = as_floats(values, name)
         if values.shape not in ((), (len(self.blocks),)) or (values < 0).any():
             raise ValueError(
                 f"{name} must hold a number, 0 or more, for each of the {len(self.blocks)} blocks"

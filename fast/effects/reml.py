@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.effects.likelihood import Evaluation, Response
 
-MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise is lost in rounding
+MAX_STEPS = 200  # about ten are usual
+_MOST_RATIO = 1e14  # of θ times a column's squared length; beyond it the noise is lost in rounding
 _ABSORBED = 1e-9  # a block that the others leave less than this share of has nothing to estimate
 _DAMPING = 1e-6  # of H's diagonal, for blocks that the data cannot tell from each other or from the noise
 _CUTS = (1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)  # the values of a
@@ -43,7 +44,7 @@ class Criterion:
     noise: float | None
     centres: Floats
     precisions: Floats  # 0 for no prior
-    costs: Floats  # what a block must add to ℓ; NaN where θ is not to be estimated
+    costs: Floats  # what a block must add to ℓ
 
     def on(self, blocks: list[int]) -> Criterion:
         own = (each[blocks] for each in (self.centres, self.precisions, self.costs))
@@ -82,18 +83,20 @@ class Criterion:
 class Ascent:
     """From θ = `ratios`. `gain` is what one more step is expected to add to ℓ, and 0 once that is within tolerance."""
 
-    def __init__(self, target: Response, criterion: Criterion, ratios: Floats, guess: Floats | None) -> None:
-        self._target, self._criterion, self.n_steps, self.gain = target, criterion, 0, np.inf
+    def __init__(
+        self, target: Response, criterion: Criterion, ratios: Floats, guess: Floats | None, n_steps: int
+    ) -> None:
+        self._target, self._criterion, self.n_steps, self.gain = target, criterion, n_steps, np.inf
         self._n_short = 0
         block_of, energy = target.equations.arrangement.block_of, target.equations.energy
         sizes, self._totals = (
             np.bincount(block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
         )
-        self._ceilings = MOST_RATIO * sizes / np.where(self._totals > 0, self._totals, 1.0)
+        self._ceilings = _MOST_RATIO * sizes / np.where(self._totals > 0, self._totals, 1.0)
         self._barred, self._spared = np.zeros(len(ratios), bool), criterion.precisions > 0
         self.point = Evaluation(target, ratios, self._accuracy(_ROUGHEST), guess)
 
-    def climb(self, tol: float, max_steps: int) -> None:
+    def climb(self, tol: float) -> None:
         """Until a step promises less than `tol`, and every block is worth its cost."""
         before = None  # the last drop, until it has paid
         while True:
@@ -107,7 +110,7 @@ class Ascent:
                 before = None
             weakest = _weakest(np.where((point.ratios > 0) & ~self._spared, surplus, 0.0), hessian)
             enough = tol if before is None and not weakest.any() else max(tol, ROUGHLY)
-            spent = self.n_steps >= max_steps
+            spent = self.n_steps >= MAX_STEPS
             if gain > enough and not spent and self._search(goal, gain, enough):
                 continue
             if point.tol > self._accuracy(enough):
@@ -129,14 +132,14 @@ class Ascent:
         """θ + δ, and what it is expected to gain."""
         ratios, ceilings = self.point.ratios, self._ceilings
         enters = (surplus > 0) & (self.point.derivatives.traces > _ABSORBED * self._totals) & ~self._barred
-        moves = ~np.isnan(surplus) & ((ratios < ceilings) | (gradient < 0))
+        moves = (ratios < ceilings) | (gradient < 0)
         free = np.where(ratios > 0, moves, enters) & (hessian.diagonal() > 0)
         if not free.any():
             return ratios, 0.0
         goal, floors = ratios.copy(), np.where(self._criterion.precisions > 0, ratios / _PRIOR_REACH, 0.0)
         above, gain = _newton(gradient[free], hessian[free][:, free], (ratios - floors)[free])
         goal[free] = floors[free] + above
-        reach = _REACH / np.max(goal / (ratios + ceilings / MOST_RATIO + 1e-300), initial=_REACH)
+        reach = _REACH / np.max(goal / (ratios + ceilings / _MOST_RATIO + 1e-300), initial=_REACH)
         return goal if reach == 1 else ratios + reach * (goal - ratios), gain * reach * (2 - reach)
 
     def _search(self, goal: Floats, gain: float, tol: float) -> bool:
@@ -156,7 +159,7 @@ class Ascent:
         return False
 
     def _net(self, point: Evaluation) -> float:
-        return self._criterion(point) - float(np.nansum(self._criterion.costs[point.ratios > 0]))
+        return self._criterion(point) - float(self._criterion.costs @ (point.ratios > 0))
 
     def _accuracy(self, gain: float) -> float:
         """The misfit's relative error, times ν / 2, is the error of ℓ."""

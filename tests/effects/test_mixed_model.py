@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 from convexmtl import ConvergenceWarning
 from convexmtl.fast import Block, MixedModel
-from convexmtl.fast.effects import equations, mixed_model, posterior
+from convexmtl.fast.effects import equations, mixed_model, posterior, reml
 from convexmtl.fast.effects.overlap import overlap
 
 
@@ -91,13 +91,12 @@ def test_solve_is_generalised_least_squares(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("held", ["nothing", "noise", "a variance", "a prior"])
+@pytest.mark.parametrize("held", ["nothing", "noise", "a prior"])
 def test_no_optimiser_improves_on_reml(seed, held):
     blocks, flat, y, weights, _ = random_model(seed, 80)
     options = {
         "nothing": {},
         "noise": {"noise": 1.0},
-        "a variance": {"fixed": [0.5, *[np.nan] * (len(blocks) - 1)]},
         "a prior": {"prior": (-1.0, 2.0)},
     }[held]
     fit = MixedModel(blocks, len(y), flat).reml(y, weights, **options)
@@ -109,10 +108,9 @@ def test_no_optimiser_improves_on_reml(seed, held):
 
     found = np.append(fit.variances, fit.noise)
     bounds = [(1e-9 * (held == "a prior"), None)] * len(blocks) + [(1e-6, None)]
-    if held in ("noise", "a variance"):
-        at, value = (-1, 1.0) if held == "noise" else (0, 0.5)
-        bounds[at] = (value, value)
-        assert found[at] == pytest.approx(value)
+    if held == "noise":
+        bounds[-1] = (1.0, 1.0)
+        assert fit.noise == 1
     assert fit.converged
     assert fit.log_evidence == pytest.approx(dense.log_evidence(fit.variances, fit.noise), abs=1e-3)
     assert loss(found) < minimize(loss, found, bounds=bounds, options={"maxiter": 15}).fun + 5e-3
@@ -184,11 +182,11 @@ def test_a_curve_is_kept_if_and_only_if_it_repays_its_cost(seed):
     y = curve @ rng.normal(0, 2, 10) + rng.normal(size=10)[levels] + rng.normal(size=n)
     model = MixedModel([Block(levels, 10, None), Block(None, 1, curve)], n)
     full = model.reml(y)
-    gain = full.log_evidence - model.reml(y, fixed=[np.nan, 0]).log_evidence
-    assert model.reml(y, start=full, cost=[0, max(gain - 0.5, 0)]).variances[1] == pytest.approx(
-        full.variances[1]
-    )
-    assert model.reml(y, start=full, cost=[0, 2 * gain + 1]).variances[1] == 0
+    gain = full.log_evidence - MixedModel(model.blocks[:1], n).reml(y).log_evidence
+    assert model.reml(y, start=full.variances / full.noise, cost=[0, max(gain - 0.5, 0)]).variances[
+        1
+    ] == pytest.approx(full.variances[1])
+    assert model.reml(y, start=full.variances / full.noise, cost=[0, 2 * gain + 1]).variances[1] == 0
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -206,7 +204,7 @@ def test_the_working_set_finds_what_all_blocks_together_find(seed, monkeypatch):
 def test_no_loop_stops_in_silence(iterative, monkeypatch):
     blocks, y, weights, variances = crossed_model(0)
     model = MixedModel(blocks, len(y))
-    monkeypatch.setattr(mixed_model, "MAX_STEPS", 1)
+    monkeypatch.setattr(reml, "MAX_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="REML stopped after 1 steps"):
         assert not model.reml(y, weights).converged
     monkeypatch.setattr(equations, "MAX_CG_STEPS", 1)
