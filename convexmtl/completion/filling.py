@@ -11,11 +11,12 @@ from convexmtl.completion.bounds import Bounds
 from convexmtl.completion.holdout import extents, hold_out
 from convexmtl.completion.layout import Layout
 from convexmtl.completion.low_rank import low_rank_trials
+from convexmtl.completion.order import runs_in_order
 from convexmtl.completion.result import Completion, HeldOut, Mask, Trial, rms
 from convexmtl.completion.scale import Scale
 from convexmtl.completion.tables.model import Rows
 from convexmtl.completion.tables.trials import table_trial, transposed_trial
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, unfold
 from convexmtl.fast import cores
 
 _MOST_COLUMNS = 100  # for the model of a table, whose cost grows with their square
@@ -78,20 +79,22 @@ class _Search:
         if not held.any():
             return trials[:1]
         error = min(rms((trial.held_out.mean - truth) / unit) for trial in trials)
-        if self._may_be_low_rank(error, trials[-1].ordered):
+        if self._may_be_low_rank(error):
             for units in dict.fromkeys([layout.units, layout.units if layout.is_narrow else None]):
                 trials += low_rank_trials(values, held, units, rng)
         return trials
 
-    def _may_be_low_rank(self, error: float, ordered: tuple[int, ...]) -> bool:
+    def _may_be_low_rank(self, error: float) -> bool:
         """Whether a Tucker model is worth its time, given the least held-out `error` so far."""
         values = self.layout.values
+        z = Scale.of(values, self.layout.units).forward(values)
+        smooth = {axis for axis in range(z.ndim) if runs_in_order(unfold(z, axis))}
         long = [axis for axis, size in enumerate(values.shape) if size > MAX_MEASURED]
-        if len(long) > 1 and not set(long) <= set(ordered):  # no other model relates these axes' levels
+        if len(long) > 1 and not smooth.issuperset(long):  # no other model relates these axes' levels
             return True
         if values.ndim == 1 or error > (_NEARLY_EXACT if self.layout.is_narrow else _STRUCTURED):
             return False
-        return not ordered or np.count_nonzero(~np.isnan(values)) <= _CHEAP
+        return not smooth or np.count_nonzero(~np.isnan(values)) <= _CHEAP
 
     def _kind(self) -> str:
         names = sorted(self.layout.names[axis] for axis in extents(np.isnan(self.layout.values)))

@@ -32,7 +32,6 @@ class Trial:
     held_out: Prediction
     finish: Callable[[], Prediction]
     choices: dict[str, str] = field(default_factory=dict)
-    ordered: tuple[int, ...] = ()  # the axes whose order it found of use
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,8 +109,7 @@ def array_trials(
     fits = {"stationary kernels": (rounds[-1], [each.variance[task.holes.missing] for each in rounds])}
     if rounds[-1].process.measurable and held.any():
         fits = {"measured kernels": _measure(task, rounds[-1])} | fits
-    trials = [_trial(task, name, *fit, _DRAWS * draws) for name, fit in fits.items()]
-    return [replace(trial, choices=choices, ordered=tuple(np.flatnonzero(ordered))) for trial in trials]
+    return [replace(_trial(task, name, *fit, _DRAWS * draws), choices=choices) for name, fit in fits.items()]
 
 
 def _middle(values: Floats) -> Floats:
