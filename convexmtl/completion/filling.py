@@ -6,9 +6,9 @@ import numpy as np
 
 from convexmtl.completion.arrays.rounds import MAX_MEASURED
 from convexmtl.completion.arrays.trials import array_trials
-from convexmtl.completion.blending import blend, stack, widening
+from convexmtl.completion.blending import blend, stack, widenings
 from convexmtl.completion.bounds import Bounds
-from convexmtl.completion.holdout import extents, hold_out
+from convexmtl.completion.holdout import hold_out, kinds, patterns
 from convexmtl.completion.layout import Layout
 from convexmtl.completion.low_rank import low_rank_trials
 from convexmtl.completion.order import runs_in_order
@@ -21,8 +21,11 @@ from convexmtl.fast import cores
 
 _MOST_COLUMNS = 100  # for the model of a table, whose cost grows with their square
 _ROWS_PER_COLUMN = 5  # with fewer, a free covariance between the columns is poorly measured
-# Held-out errors in deviations, below which a table, or another array, may be low rank and little else.
-_NEARLY_EXACT, _STRUCTURED = 0.25, 0.9
+_NEARLY_EXACT = 0.25  # deviations of held-out error, below which a table may be low rank and little else
+_MEASURING, _FAINT = (
+    0.7,
+    0.8,
+)  # a ratio of two such errors that points to low rank; an error that leaves it open
 _CHEAP = (
     10_000  # entries: with more, an array that is smooth along an axis is left to the kernels that know it
 )
@@ -51,16 +54,21 @@ class _Search:
         trials = self._trials(held, truth, unit)
         weights = stack(trials, truth, unit)
         trials, weights = [trials[k] for k in np.flatnonzero(weights)], weights[weights > 0]
-        tried = blend([trial.held_out for trial in trials], weights)
+        tried, final = (
+            blend(each, weights) for each in zip(*(trial.finish() for trial in trials), strict=True)
+        )
         predicted = bounds.place(tried.mean, held, values)
-        factor = widening(predicted - truth, tried.std)
-        final = blend([trial.finish() for trial in trials], weights)
+        held_kinds, hole_kinds = kinds(missing | held)[held], kinds(missing)[missing]
+        factors = widenings(predicted - truth, tried.std, held_kinds, 2**values.ndim)
         filled, std = values.copy(), np.zeros(values.shape)
-        filled[missing], std[missing] = bounds.place(final.mean, missing, values), factor * final.std
+        filled[missing], std[missing] = (
+            bounds.place(final.mean, missing, values),
+            factors[hole_kinds] * final.std,
+        )
         if not held.any():
             return Completion(filled, std, missing, _choices(trials, weights), final.residual)
         baseline = scale.restore(0.0, 0.0)[0]
-        held_out = HeldOut(self._kind(), truth, predicted, factor * tried.std, baseline, unit)
+        held_out = HeldOut(self._kind(), truth, predicted, factors[held_kinds] * tried.std, baseline, unit)
         return Completion(filled, std, missing, _choices(trials, weights), final.residual, held_out)
 
     def _trials(self, held: Mask, truth: Floats, unit: Floats) -> list[Trial]:
@@ -78,26 +86,29 @@ class _Search:
             trials += array_trials(values, held, layout.units, layout.names, rng, draws=self.draws)
         if not held.any():
             return trials[:1]
-        error = min(rms((trial.held_out.mean - truth) / unit) for trial in trials)
-        if self._may_be_low_rank(error):
+        errors = [rms((trial.mean - truth) / unit) for trial in trials]
+        if self._may_be_low_rank(errors):
             for units in dict.fromkeys([layout.units, layout.units if layout.is_narrow else None]):
                 trials += low_rank_trials(values, held, units, rng)
         return trials
 
-    def _may_be_low_rank(self, error: float) -> bool:
-        """Whether a Tucker model is worth its time, given the least held-out `error` so far."""
-        values = self.layout.values
-        z = Scale.of(values, self.layout.units).forward(values)
+    def _may_be_low_rank(self, errors: list[float]) -> bool:
+        """Whether a Tucker model is worth its time, given the held-out errors so far."""
+        layout, values = self.layout, self.layout.values
+        if values.ndim == 1 or layout.is_narrow:
+            return layout.is_narrow and min(errors) < _NEARLY_EXACT
+        z = Scale.of(values, layout.units).forward(values)
         smooth = {axis for axis in range(z.ndim) if runs_in_order(unfold(z, axis))}
-        long = [axis for axis, size in enumerate(values.shape) if size > MAX_MEASURED]
-        if len(long) > 1 and not smooth.issuperset(long):  # no other model relates these axes' levels
-            return True
-        if values.ndim == 1 or error > (_NEARLY_EXACT if self.layout.is_narrow else _STRUCTURED):
+        long = {axis for axis, size in enumerate(values.shape) if size > MAX_MEASURED}
+        if len(long) > 1:  # no other model relates the levels of such axes, unless by their order
+            return not long <= smooth
+        if smooth and np.count_nonzero(~np.isnan(values)) > _CHEAP:
             return False
-        return not smooth or np.count_nonzero(~np.isnan(values)) <= _CHEAP
+        # The last error is the stationary kernels'. They miss low rank, and so do the others if it is faint.
+        return values.ndim == 2 or min(errors) < _MEASURING * errors[-1] or min(errors) > _FAINT
 
     def _kind(self) -> str:
-        names = sorted(self.layout.names[axis] for axis in extents(np.isnan(self.layout.values)))
+        names = sorted(self.layout.names[axis] for axis in next(patterns(np.isnan(self.layout.values))).along)
         return f"runs of entries along {' and '.join(names)}" if names else "single entries"
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexmtl.completion.result import Mask, Prediction, Trial
+from convexmtl.completion.result import Mask, Outcome, Prediction, Trial
 from convexmtl.completion.scale import Scale
 from convexmtl.core.arrays import Floats
 
@@ -19,8 +19,9 @@ def low_rank_trials(values: Floats, held: Mask, axis: int | None, rng: np.random
     if trial is None:
         return []
 
-    def finish() -> Prediction:
-        return Prediction(*scale.at(~seen).restore(*trial.fill(np.argwhere(~seen))))
+    held_out = Prediction(*scale.at(held).restore(trial.fit.fitted[held[seen]], trial.fit.noise))
 
-    held_out = scale.at(held).restore(trial.fit.fitted[held[seen]], trial.fit.noise)
-    return [Trial("low rank", Prediction(*held_out), finish)]
+    def finish() -> Outcome:
+        return Outcome(held_out, Prediction(*scale.at(~seen).restore(*trial.fill(np.argwhere(~seen)))))
+
+    return [Trial("low rank", held_out.mean, finish)]

@@ -14,6 +14,7 @@ type Mask = NDArray[np.bool_]
 
 LEVEL = 0.9  # of the interval mean ± REACH × std, to which error bars are calibrated
 REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)
+_BATCHES = 30
 
 
 class Prediction(NamedTuple):
@@ -24,13 +25,18 @@ class Prediction(NamedTuple):
     residual: float = 0.0
 
 
+class Outcome(NamedTuple):
+    held_out: Prediction
+    holes: Prediction
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A model fitted without the `held_out` entries. `finish` takes them in, and predicts the real holes."""
+    """A model fitted without the held-out entries, and its `mean` there. `finish` is only called if it is chosen."""
 
     name: str
-    held_out: Prediction
-    finish: Callable[[], Prediction]
+    mean: Floats
+    finish: Callable[[], Outcome]
     choices: dict[str, str] = field(default_factory=dict)
 
 
@@ -79,3 +85,9 @@ class Completion:
 
 def rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
+
+
+def standard_error(terms: Floats) -> float:
+    """Of their sum, by batch means: neighbouring entries err together."""
+    batches = np.add.reduceat(terms - terms.mean(), np.arange(0, len(terms), -(-len(terms) // _BATCHES)))
+    return float(np.linalg.norm(batches))

@@ -11,7 +11,7 @@ from convexmtl import progress
 from convexmtl.completion.arrays.rounds import Process, Round
 from convexmtl.completion.holdout import hold_out
 from convexmtl.completion.order import runs_in_order
-from convexmtl.completion.result import Mask, Prediction, Trial, rms
+from convexmtl.completion.result import Mask, Outcome, Prediction, Trial, rms, standard_error
 from convexmtl.completion.scale import POWERS, Scale
 from convexmtl.core.arrays import Floats, unfold
 from convexmtl.fast import each
@@ -109,7 +109,7 @@ def array_trials(
     fits = {"stationary kernels": (rounds[-1], [each.variance[task.holes.missing] for each in rounds])}
     if rounds[-1].process.measurable and held.any():
         fits = {"measured kernels": _measure(task, rounds[-1])} | fits
-    return [replace(_trial(task, name, *fit, _DRAWS * draws), choices=choices) for name, fit in fits.items()]
+    return [replace(_trial(task, name, *fit, draws), choices=choices) for name, fit in fits.items()]
 
 
 def _middle(values: Floats) -> Floats:
@@ -140,19 +140,20 @@ def _choose_power(task: _Task) -> tuple[_Task, list[Round]]:
 def _choose_order(task: _Task, last: Round) -> list[bool]:
     """An axis is ordered if forgetting its order raises the held-out error, by a paired test.
 
-    A few entries have no power to show that. Then each observed value is predicted from its neighbour instead.
+    That has no power along a missing fibre, whose order still steadies the measured kernels. So it is also enough
+    that observed values foretell their neighbours, unless the held-out error speaks against it.
     """
     axes = range(task.values.ndim)
+    smooth = [runs_in_order(unfold(task.z, axis)) for axis in axes]
     if task.held.sum() < _FEWEST_TESTED:
-        return [runs_in_order(unfold(task.z, axis)) for axis in axes]
+        return smooth
     errors = np.abs(task.errors(last.mean))
 
     def matters(axis: int) -> bool:
         without = _with_order(replace(last.process, filled=last.mean), [k != axis for k in axes])
         rise = np.abs(task.errors(without.mean())) - errors
-        return bool(
-            rise.mean() > max(_SIGNIFICANT * rise.std() / math.sqrt(len(rise)), _WORTH * errors.mean())
-        )
+        least = max(_SIGNIFICANT * standard_error(rise) / len(rise), _WORTH * errors.mean())
+        return bool(rise.mean() > (-least if smooth[axis] else least))
 
     return each(matters, axes)
 
@@ -176,33 +177,37 @@ def _measure(task: _Task, start: Round) -> tuple[Round, list[Floats]]:
     return last, variances
 
 
-def _trial(task: _Task, name: str, last: Round, variances: list[Floats], draws: int) -> Trial:
+def _trial(task: _Task, name: str, last: Round, variances: list[Floats], draws: bool) -> Trial:
     variance = np.zeros(task.values.shape)
     variance[task.holes.missing] = np.mean(variances, axis=0)
-    hidden = variance[task.held]
-    median = not task.held.any() or task.loss(last.mean) <= task.loss(last.mean, hidden)
-    held_out = Prediction(*task.scale.at(task.held).restore(last.mean[task.held], hidden, median=median))
-    return Trial(name, held_out, partial(_finish, task, last, variance, median, draws))
+    median = not task.held.any() or task.loss(last.mean) <= task.loss(last.mean, variance[task.held])
+
+    def predict(mask: Mask, mean: Floats, process: Process | None = None) -> tuple[Floats, Floats]:
+        """A `process` lends fresh draws to the deviation. They have generators of their own, and move no mean."""
+        restore = partial(task.scale.at(mask).restore, mean[mask], median=median)
+        filled, std = restore(variance[mask])
+        generators = task.rng.spawn(_DRAWS)
+        if process is not None and draws and mask.any():
+            drawn = each(lambda rng: process.draw(process.signs(rng))[1][mask], generators)
+            std = restore(np.mean(drawn, axis=0))[1]
+        return filled, std
+
+    def finish() -> Outcome:
+        missing = np.isnan(task.values)
+        process, mean, residual = _with_all_entries(task, last)
+        held_out = Prediction(*predict(task.held, last.mean, last.process))
+        return Outcome(held_out, Prediction(*predict(missing, mean, process), residual))
+
+    return Trial(name, predict(task.held, last.mean)[0], finish)
 
 
-def _finish(task: _Task, last: Round, variance: Floats, median: bool, draws: int) -> Prediction:
-    """A few rounds on all entries, and the last solve. The `draws` have a generator of their own, and move no mean."""
+def _with_all_entries(task: _Task, last: Round) -> tuple[Process, Floats, float]:
+    """A few more rounds, and the last solve: its mean and its residual."""
     missing = np.isnan(task.values)
     process = Process(
         last.process.modes, Holes(missing), np.where(missing, last.mean, task.z).astype(np.float32)
     )
     for rate in progress.track(_LAST_RATES, "taking in the held-out entries", len(_LAST_RATES)):
         process = process.solved(task.rng).improved(rate)
-    mean, residual = process.system.solve(
-        np.where(missing, process.filled, task.scale.forward(task.values)), TOL
-    )
-    scale = task.scale.at(missing)
-    filled, std = scale.restore(mean[missing], variance[missing], median=median)
-
-    def draw(rng: np.random.Generator) -> Floats:
-        return np.asarray(process.draw(process.signs(rng))[1][missing])
-
-    generators = task.rng.spawn(_DRAWS)[:draws]
-    if drawn := each(draw, generators):
-        std = scale.restore(mean[missing], np.mean(drawn, axis=0), median=median)[1]
-    return Prediction(filled, std, residual)
+    start = np.where(missing, process.filled, task.scale.forward(task.values))
+    return process, *process.system.solve(start, TOL)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexmtl.completion.result import Mask, Prediction, Trial
+from convexmtl.completion.result import Mask, Outcome, Prediction, Trial
 from convexmtl.completion.tables.model import Rows, TableModel
 
 
@@ -24,20 +24,23 @@ def table_trial(rows: Rows, held: Mask, rng: np.random.Generator) -> Trial:
     model, held_out = rehearse(rows, held, columns, rng)
     used = model is not None and any(each.by_position for each in model.corrections)
 
-    def finish() -> Prediction:
-        return TableModel.fit(rows, columns, rng, model).predict(rows)
+    def finish() -> Outcome:
+        return Outcome(held_out, TableModel.fit(rows, columns, rng, model).predict(rows))
 
     return Trial(
-        "columns and similar rows", held_out, finish, {"order of the rows": "used" if used else "not used"}
+        "columns and similar rows", held_out.mean, finish, {"order of the rows": "used"} if used else {}
     )
 
 
 def transposed_trial(rows: Rows, held: Mask, rng: np.random.Generator) -> Trial:
     """The same with the rows as the variables. Its predictions are in the order of the untransposed entries."""
     trial = table_trial(Rows.of(rows.values.T, np.zeros((held.shape[1], 0), int)), held.T, rng)
+    orders = [np.argsort(np.nonzero(mask.T)[1], kind="stable") for mask in (held, np.isnan(rows.values))]
 
-    def back(prediction: Prediction, mask: Mask) -> Prediction:
-        order = np.argsort(np.nonzero(mask.T)[1], kind="stable")
-        return Prediction(prediction.mean[order], prediction.std[order], prediction.residual)
+    def finish() -> Outcome:
+        pairs = zip(trial.finish(), orders, strict=True)
+        return Outcome(
+            *(Prediction(mean[order], std[order], residual) for (mean, std, residual), order in pairs)
+        )
 
-    return Trial(trial.name, back(trial.held_out, held), lambda: back(trial.finish(), np.isnan(rows.values)))
+    return Trial("rows and similar columns", trial.mean[orders[0]], finish)
