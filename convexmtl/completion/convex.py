@@ -34,4 +34,6 @@ def convex_fill(values: Floats, error_bars: bool, options: dict[str, Any]) -> Co
     z, deviation = fit.mean_and_std(design) if error_bars else (fit.mean(design), 0.0)
     mean, std[missing] = scale.at(missing).restore(z, np.square(deviation))
     filled[missing] = Bounds.of(values, last if separate else None).place(mean, missing, values)
-    return Completion(filled, std, missing, {"model": f"convex, {model.norm_}"})
+    return Completion(
+        filled, std, missing, {"model": f"convex, {model.norm_}", "gap": f"{model.solution_.gap:.1e}"}, np.nan
+    )

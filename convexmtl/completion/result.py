@@ -72,7 +72,8 @@ class HeldOut:
 class Completion:
     """`std` is 0 where a value was observed. `residual` is the largest relative residual of the last solves.
 
-    `held_out` is None if nothing is missing, or too little is observed to spare any.
+    A convex fit has NaN there, and its gap among the `choices`. `held_out` is None for it, and if nothing is
+    missing, or too little is observed to spare any.
     """
 
     filled: Floats

@@ -52,9 +52,10 @@ class Gaussian:
             doubts[rows[:, None], columns] = np.einsum("nii->ni", block)
             kept[rows] -= (block @ self.precision[columns] * self.precision[columns]).sum(axis=1)
         variance = np.where(missing, doubts, 1 / np.where(missing, 1, kept))
-        errors = np.where(missing, 0, centred @ self.precision * variance)
+        pulls = centred @ self.precision
+        errors = np.where(missing, 0, pulls * variance)
         filled = self.mean + centred
-        return Conditionals(filled - errors, variance, filled, doubts, self.precision, holes, blocks)
+        return Conditionals(filled - errors, variance, filled, doubts, pulls, self.precision, holes, blocks)
 
     def _condition(self, z: Floats, holes: list[tuple[Ints, Ints]]) -> tuple[Floats, list[Floats]]:
         """E[z − mean | each row's observed entries], and the covariances of its holes: the inverse of Λ_mm."""
@@ -73,9 +74,15 @@ class Conditionals(NamedTuple):
     variance: Floats
     filled: Floats
     doubts: Floats
+    pulls: Floats  # Λ (filled − the mean)
     precision: Floats
     holes: list[tuple[Ints, Ints]]
     blocks: list[Floats]
+
+    @property
+    def residual(self) -> float:
+        """Of Λ_mm x_m = −Λ_mo x_o, over all rows: Λ x at the holes, relative to all of it or to 1."""
+        return float(np.linalg.norm(self.pulls[self.doubts > 0]) / max(np.linalg.norm(self.pulls), 1.0))
 
     def without(self, column: int) -> tuple[Floats, Floats]:
         """The mean and variance of all entries, had this column been missing in every row: a rank-one downdate."""

@@ -112,20 +112,20 @@ class TableModel:
     def predict(self, rows: Rows) -> Prediction:
         """At the holes. No row's answer depends on the others."""
         mean, std = np.empty(rows.values.shape), np.empty(rows.values.shape)
-        step = max(1, _BLOCK // rows.values.shape[1] ** 2, _FEWEST_ROWS)
+        step = max(_BLOCK // rows.values.shape[1] ** 2, _FEWEST_ROWS)
+        residuals = [each.residual for each in self.corrections]
         for first in range(0, len(mean), step):
             run = slice(first, first + step)
-            mean[run], std[run] = self._predict(rows[run])
+            mean[run], std[run], residual = self._predict(rows[run])
+            residuals.append(residual)
         missing = np.isnan(rows.values)
-        return Prediction(
-            mean[missing], std[missing], max((each.residual for each in self.corrections), default=0.0)
-        )
+        return Prediction(mean[missing], std[missing], max(residuals, default=0.0))
 
     @cached_property
     def _own(self) -> Conditionals:
         return self.warped.given(self.powers.forward(self.rows.values))
 
-    def _predict(self, rows: Rows) -> tuple[Floats, Floats]:
+    def _predict(self, rows: Rows) -> Prediction:
         missing = np.isnan(rows.values)
         plain = self.plain.given(self.units.forward(rows.values))
         given = self.warped.given(self.powers.forward(rows.values))
@@ -150,7 +150,8 @@ class TableModel:
         mean, std = self.powers.restore(z, variance)
         linear, linear_std = self.units.restore(plain.mean, optimism * plain.variance)
         mean = linear + shares * (_trusted(mean, linear, self.rows.values) - linear)
-        return mean, shares * std + (1 - shares) * np.minimum(std, linear_std)
+        std = shares * std + (1 - shares) * np.minimum(std, linear_std)
+        return Prediction(mean, std, max(plain.residual, given.residual))
 
     def _correction(
         self, j: int, plain: Floats, start: Correction | None, rng: np.random.Generator
