@@ -118,12 +118,7 @@ class SpectralSystem:
         self.bases, self.spectra, self.holes = bases, spectra, holes
         self.variances = spectrum(spectra)
         self.precisions = 1 / self.variances
-        self._roots = []
-        for axis, positions in holes.blocks:
-            diagonal = self.precisions
-            for k, basis in enumerate(bases):
-                diagonal = diagonal if k == axis else basis.diagonal(diagonal, k, dual=True)
-            self._roots.append(diagonal.take(positions) ** -0.5)
+        self._roots = [self._diagonal(axis).take(positions) ** -0.5 for axis, positions in holes.blocks]
         self._edges = [*accumulate(roots.size for roots in self._roots)]
 
     def analyse(self, values: Reals) -> Reals:
@@ -161,6 +156,10 @@ class SpectralSystem:
         unknowns = self._iterate(rhs, error, max_iter)
         return self._spread(unknowns), self._within + self._spread(unknowns - rhs) ** 2
 
+    def surprises(self, filled: Reals) -> Reals:
+        """Each entry's error given all the others, in its deviations: (Q y)_i / √Q_ii."""
+        return np.asarray(self._dual(self.analyse(filled) * self.precisions) / np.sqrt(self._diagonal(None)))
+
     def problem(self, values: Floats) -> GPProblem:
         """The same process on the observed entries of `values`, as any other solver takes it."""
         modes = [
@@ -182,6 +181,13 @@ class SpectralSystem:
                 positions, squares if axis is None else self.bases[axis].diagonal(squares, 1, dual=False)
             )
         return variances
+
+    def _diagonal(self, but: int | None) -> Reals:
+        """That of Q; along the axis `but`, in that mode's basis."""
+        diagonal = self.precisions
+        for axis, basis in enumerate(self.bases):
+            diagonal = diagonal if axis == but else basis.diagonal(diagonal, axis, dual=True)
+        return diagonal
 
     def _dual(self, values: Reals) -> Reals:
         for axis, basis in enumerate(self.bases):

@@ -119,3 +119,9 @@ def test_arrays(run):
     assert "--out filled.npy" in run("complete a.npy").refusal()
     np.save("a.npy", np.array(["x"], object))
     assert "not a .npy file of numbers" in run("complete a.npy --out d.npy").refusal()
+
+
+def test_the_report_names_what_was_held_out(run, wide):
+    wide[1].to_csv("t.csv", index=False)
+    assert run("complete t.csv --out filled.csv --report page.html").status == 0
+    assert "held out as single entries" in Path("page.html").read_text("utf-8")

@@ -81,3 +81,23 @@ def test_entries_are_held_out_in_the_shape_of_the_holes():
     assert held[:, 35:].all(axis=1).sum() * 25 == held.sum() > 500
     one_column = (rng.random((500, 1)) < 0.3) & (np.arange(6) == 2)
     assert hold_out(one_column, rng).sum(axis=0).argmax() == 2
+
+
+def test_a_few_wild_readings_do_no_harm(rms):
+    rng = np.random.default_rng(0)
+    truth = np.sin(np.add.outer(np.arange(60) / 7, np.arange(50) / 5))
+    missing = rng.random(truth.shape) < 0.3
+    readings = np.where(rng.random(truth.shape) < 0.003, -99, truth + rng.normal(0, 0.05, truth.shape))
+    filled = complete(np.where(missing, np.nan, readings))
+    assert rms((filled - truth)[missing]) < 0.05
+    np.testing.assert_array_equal(filled[~missing], readings[~missing])
+
+
+def test_each_kind_of_hole_is_held_out_in_its_share():
+    missing = holes("days", (12, 21, 24)) | (np.random.default_rng(1).random((12, 21, 24)) < 0.2)
+    held = hold_out(missing, np.random.default_rng(0))
+    in_fibres = [
+        (mask & both.all(axis=2, keepdims=True)).sum() / mask.sum()
+        for mask, both in ((missing, missing), (held, held | missing))
+    ]
+    assert in_fibres[1] == pytest.approx(in_fibres[0], abs=0.05)

@@ -26,6 +26,10 @@ _FIRST_ROUNDS, _LAST_RATES = 4, (0.6, 0.4, 0.25)  # a falling rate averages out 
 _RATE, _MOST_ROUNDS = 0.7, 30
 _PATIENCE, _PROGRESS = 4, 0.003  # rounds end when so many in a row take less than this share off the error
 _POOLED, _DRAWS = 6, 16  # the draws behind a variance: of the last rounds, and more if error bars are wanted
+_SPIKE, _SPIKES_GAIN = (
+    15.0,
+    0.1,
+)  # times the median surprise, which is ten deviations; the share of the error to gain
 _FEWEST_TESTED = 30
 _SIGNIFICANT, _WORTH = 2.0, 0.003  # standard errors, and the share of the error, that an order must gain
 
@@ -39,10 +43,11 @@ class _Task:
     axis: int | None
     power: float
     rng: np.random.Generator
+    spikes: Mask | bool = False  # observed, but so far off that they are taken for holes
 
     @cached_property
     def scale(self) -> Scale:
-        scale = Scale.for_trial(self.values, self.held, self.axis, self.power, self.rng)
+        scale = Scale.for_trial(self.values, self.held | self.spikes, self.axis, self.power, self.rng)
         crossed = self.values.ndim > 1 + (self.axis is not None)
         if self.power == 0 or np.nanmin(self.values) < 0 or not (crossed and self.held.any()):
             return scale
@@ -55,7 +60,7 @@ class _Task:
 
     @cached_property
     def holes(self) -> Holes:
-        return Holes(np.isnan(self.values) | self.held)
+        return Holes(np.isnan(self.values) | self.held | self.spikes)
 
     @cached_property
     def _hidden(self) -> tuple[Scale, Floats, Floats]:
@@ -98,7 +103,7 @@ def array_trials(
     ordered = _choose_order(pilot, rounds[-1])
     task = pilot if part is values else _Task(values, held, axis, pilot.power, rng)
     if part is not values:
-        rounds = task.stationary(ordered)
+        task, rounds = _without_spikes(task, ordered)
     elif not all(ordered):
         rounds = task.stationary(ordered, _with_order(rounds[-1].process, ordered))
     choices = {
@@ -124,10 +129,30 @@ def _middle(values: Floats) -> Floats:
     return part if part.size < values.size and typical else values
 
 
+def _without_spikes(task: _Task, ordered: list[bool]) -> tuple[_Task, list[Round]]:
+    """The stationary rounds. Entries that the others contradict are left out, if the held-out error then falls."""
+    rounds = task.stationary(ordered)
+    last, seen = rounds[-1], ~task.holes.missing
+    surprises = np.abs(last.process.system.surprises(last.mean))
+    spikes = surprises > _SPIKE * np.median(surprises[seen])
+    if not (task.held.any() and (spikes & seen).any()):
+        return task, rounds
+    # Held-out spikes are found likewise, or they would come back with the rest.
+    whole = np.abs(last.process.system.surprises(np.where(task.held, task.z, last.mean)))
+    spikes = (spikes & seen) | (task.held & (whole > _SPIKE * np.median(whole[task.held])))
+    other = replace(task, spikes=spikes)
+    tried = other.stationary(ordered)
+    before, after = (
+        np.abs(each.errors(r[-1].mean)[~spikes[task.held]]).mean()
+        for each, r in ((task, rounds), (other, tried))
+    )
+    return (other, tried) if after < (1 - _SPIKES_GAIN) * before else (task, rounds)
+
+
 def _choose_power(task: _Task) -> tuple[_Task, list[Round]]:
     """Down Tukey's ladder, while that helps."""
     ordered = [True] * task.values.ndim
-    rounds = task.stationary(ordered)
+    task, rounds = _without_spikes(task, ordered)
     for power in [*POWERS][1:] if task.held.any() and np.nanmin(task.values) >= 0 else []:
         other = replace(task, power=power)
         tried = other.stationary(ordered, rounds[-1].process)
@@ -203,7 +228,7 @@ def _trial(task: _Task, name: str, last: Round, variances: list[Floats], draws: 
 
 def _with_all_entries(task: _Task, last: Round) -> tuple[Process, Floats, float]:
     """A few more rounds, and the last solve: its mean and its residual."""
-    missing = np.isnan(task.values)
+    missing = np.isnan(task.values) | task.spikes
     process = Process(
         last.process.modes, Holes(missing), np.where(missing, last.mean, task.z).astype(np.float32)
     )
