@@ -53,7 +53,7 @@ class Columns:
         if is_polars(table):
             import polars
 
-            return table.with_columns(polars.Series(name, column) for name, column in holed.items())
+            return table.with_columns(polars.Series(str(name), column) for name, column in holed.items())
         result = table.copy()
         for name, column in holed.items():
             dtype = frame[name].dtype

@@ -12,7 +12,7 @@ from convexmtl.core.arrays import Floats, unfold
 from convexmtl.multilinear.regressor import MultilinearRegressor
 
 _WELL_OBSERVED = 10  # values in every column, for each to be standardised on its own
-_CONVEX = {"refine": False, "ordered": None, "link": "identity"}
+_CONVEX: dict[str, Any] = {"refine": False, "ordered": None, "link": "identity"}
 
 
 def convex_fill(values: Floats, error_bars: bool, options: dict[str, Any]) -> Completion:

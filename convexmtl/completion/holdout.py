@@ -73,7 +73,7 @@ def hold_out(missing: Mask, rng: np.random.Generator) -> Mask:
         return held
     wanted = min(int(_SHARE * observed), _MOST)
     for pattern in patterns(missing):
-        share, before, across = pattern.holes.sum() / missing.sum(), held.sum(), pattern.across
+        share, before, across = pattern.holes.sum() / missing.sum(), int(held.sum()), pattern.across
         passes = max(1, int(_SHARE * missing.shape[across]))
         _copy(pattern, [across], passes, before + int(share * wanted), missing, held, rng)
         least = before + int(share * min(wanted, _FEWEST))
@@ -84,8 +84,9 @@ def hold_out(missing: Mask, rng: np.random.Generator) -> Mask:
 
 
 def _in_runs(holes: Mask, possible: Mask, axis: int) -> bool:
-    share, (holes, possible) = holes.sum() / possible.sum(), np.moveaxis([holes, possible], axis + 1, 1)
-    followed = (holes[:-1] & holes[1:]).sum() / max((holes[:-1] & possible[1:]).sum(), 1)
+    share = holes.sum() / possible.sum()
+    holes, possible = np.moveaxis(holes, axis, 0), np.moveaxis(possible, axis, 0)
+    followed = (holes[:-1] & holes[1:]).sum() / max(int((holes[:-1] & possible[1:]).sum()), 1)
     return bool(followed - share > _RUN * (1 - share))
 
 

@@ -45,7 +45,7 @@ class Imputation:
         held, bounds = hold_out(np.isnan(rows.values), rng), Bounds.of(values, 1)
         start, tried = rehearse(rows, held, wanted, rng)
         factor = widening(bounds.place(tried.mean, held, rows.values) - rows.values[held], tried.std)
-        return cls(frame.columns.tolist(), columns, TableModel.fit(rows, wanted, rng, start), bounds, factor)
+        return cls([*frame.columns], columns, TableModel.fit(rows, wanted, rng, start), bounds, factor)
 
     def fill(self, frame: pd.DataFrame) -> tuple[Floats, Floats]:
         """The number columns, and their error bars."""
@@ -113,7 +113,7 @@ class MultitaskImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         return tags
 
     def _checked(self, X: Any) -> Floats:
-        given = X.astype(float).filled(np.nan) if isinstance(X, np.ma.MaskedArray) else X
+        given = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X
         return np.asarray(
             check_array(given, dtype=float, ensure_all_finite="allow-nan", estimator=self, input_name="X")
         )

@@ -90,7 +90,7 @@ class Cosines:
         last = np.moveaxis(x, axis, -1).astype(float)
         doubled = fft.fft(last * np.exp(-1j * np.pi * np.arange(self.size) / self.size)).real
         sums = doubled + last[..., 1:].sum(axis=-1, keepdims=True)
-        return np.moveaxis(sums / self.size, -1, axis).astype(x.dtype, order="C")
+        return np.asarray(np.moveaxis(sums / self.size, -1, axis), x.dtype, order="C")
 
 
 class Holes:

@@ -9,11 +9,12 @@ The rounds are not a convex problem. Each solve within them is.
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,11 +73,12 @@ class Process:
 
     def signs(self, rng: np.random.Generator) -> Reals:
         """White noise whose squares have no variance."""
-        return (2 * rng.integers(0, 2, self.filled.shape, np.int8) - 1).astype(np.float32)
+        return np.asarray(2 * rng.integers(0, 2, self.filled.shape, np.int8) - 1, np.float32)
 
     def solved(self, rng: np.random.Generator) -> Round:
-        white, _ = self.signs(rng), self.system
-        mean, (error, variance) = each(lambda job: job(), [self.mean, lambda: self.draw(white)])
+        white, _ = self.signs(rng), self.system  # built once, before the two threads need it
+        jobs: list[Callable[[], Any]] = [self.mean, partial(self.draw, white)]
+        mean, (error, variance) = each(operator.call, jobs)
         return Round(self, mean, white, error, variance)
 
 

@@ -95,9 +95,9 @@ class TableModel:
         work = np.mean(np.isnan(rows.values).sum(axis=1).astype(float) ** 3) + 1
         if len(rows.values) > (most := int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))):
             rows = rows[_sample(rows.values, most, rng)]
-        plain = Gaussian.fit(units.forward(rows.values), start and start.plain)
+        plain = Gaussian.fit(units.forward(rows.values), start.plain if start else None)
         bent = (powers.power != 1).any()
-        warped = Gaussian.fit(powers.forward(rows.values), start and start.warped) if bent else plain
+        warped = Gaussian.fit(powers.forward(rows.values), start.warped if start else None) if bent else plain
         model = cls(rows, units, powers, plain, warped)
         earlier = {each.column: each for each in start.corrections} if start else {}
         progress.report("fitting a kernel between rows")
