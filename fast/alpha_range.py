@@ -25,9 +25,8 @@ _ROUNDING = 1e-13  # G is 0 if no entry is above this share of its Cauchy-Schwar
 _KINK_LIMITS = Limits(tol=1e-11, max_iter=3_000)
 _KINK_TOL, _KINK_CHECK = 1e-4, 10  # the search over the kinks ends at this gap, which it measures this often
 _ON_KINK = 1e-8  # of F₀: a row this near a kink counts as on it
-_BALANCED = (
-    1e-7  # θ sums to 0 this closely before it is balanced, which then hardly moves it off its interval
-)
+# θ sums to 0 this closely before it is balanced, which then hardly moves it off its interval.
+_BALANCED = 1e-7
 _RIDGE_CEILING = 30  # W is then within 3 % of a first gradient step
 
 

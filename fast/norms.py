@@ -78,7 +78,7 @@ class _Pinned(_Linear):
     """F = 0 at W = tensor, and infinite elsewhere."""
 
     def step(self, fibres: Reals) -> Reals:
-        return (super().step(fibres) - fibres) / self.tau
+        return np.asarray((super().step(fibres) - fibres) / self.tau)
 
 
 def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, float]:

@@ -98,7 +98,7 @@ class Quantile(Absolute):
         return cp.maximum(self.q * (y - z), (self.q - 1) * (y - z))
 
     def negative_gradient(self, z: Floats, y: Floats) -> Floats:
-        return self.q - (y < z)
+        return np.where(y < z, self.q - 1, self.q)
 
     def domain(self, y: Floats) -> tuple[float, float]:
         return self.q - 1, self.q

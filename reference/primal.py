@@ -69,7 +69,7 @@ def null_objective(problem: Problem) -> float:
         z = start + problem.offset + design @ beta
         value = problem.row_weights @ loss.value(z, problem.y) + ridges @ beta**2 / 2 - least
         slope = ridges * beta - design.T @ (problem.row_weights * loss.negative_gradient(z, problem.y))
-        return value / height, slope * width / height
+        return float(value / height), slope * width / height
 
     found = optimize.minimize(value_and_slope, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", tol=1e-14)
     return float(height * found.fun)

@@ -119,14 +119,13 @@ def _counts() -> Iterator[Case]:
     counts = np.floor(2 * np.exp(data.y))
     options: ProblemOptions = {"loss": "poisson", "intercept": True}
     yield Case("poisson", replace(data, y=counts).problem(loss="poisson"), "scaled_latent", alpha=0.1)
-    problem = replace(data, y=rng.poisson(exposure * (counts + 0.5))).problem(
-        offset=np.log(exposure), **options
-    )
+    exposed = replace(data, y=rng.poisson(exposure * (counts + 0.5)).astype(float))
+    problem = exposed.problem(**options | {"offset": np.log(exposure)})
     yield Case("poisson_exposure", problem, "overlapped", alpha=0.1)
     amounts = replace(data, y=1e4 * counts * rng.exponential(size=48))
     yield Case("poisson_huge_amounts", amounts.problem(**options), "latent", radius=1.0)
     empty = replace(data, y=counts * (data.tasks[:, 0] > 0))
-    problem = empty.problem(effects=[Effect((1,), 0.01)], **options)
+    problem = empty.problem(**options | {"effects": [Effect((1,), 0.01)]})
     yield Case("poisson_tasks_of_zeros", problem, "scaled_latent", alpha=0.05)
     yield Case("poisson_only_zeros", replace(data, y=0 * counts).problem(**options), "latent", alpha=0.05)
     problem = replace(data, y=np.sign(data.y)).problem(loss="logistic", offset=exposure - 2)

@@ -72,7 +72,7 @@ def write_case(path: FilePath, case: Case, answer: Solution | None = None) -> No
             np.savez(file, **arrays)
         else:  # MATLAB's arithmetic on integer arrays rounds, so every number is a double
             doubles = {key: v if isinstance(v, str) else np.asarray(v, float) for key, v in arrays.items()}
-            io.savemat(file, doubles, oned_as="column")  # type: ignore[arg-type]  # its stubs omit open files
+            io.savemat(file, doubles, oned_as="column")
 
 
 def read_case(path: FilePath) -> Case:

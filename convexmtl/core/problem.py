@@ -145,7 +145,7 @@ class Problem:
             raise ValueError("array needs at least one mode, but it is a single number")
         observed = ~np.isnan(tensor)
         for name in ("sample_weight", "offset"):
-            given = options.get(name)
+            given: Any = options.get(name)
             if given is not None and np.shape(given) == tensor.shape:
                 options[name] = np.asarray(given)[observed]
         return cls(None, tensor[observed], np.argwhere(observed), tensor.shape, **options)

@@ -66,7 +66,7 @@ class Anderson:
 
 @cache
 def _signs(count: int) -> Floats:
-    return np.random.default_rng(0).choice([-1.0, 1.0], count)
+    return np.asarray(np.random.default_rng(0).choice([-1.0, 1.0], count), float)
 
 
 @in_place
@@ -139,7 +139,7 @@ def _extrapolate(
             stepped = point[i] + relaxation * step[i]
             image[i] = scale * (stepped - last[i])
             last[i], point[i] = stepped, 0.0
-        add_rows(images[first:], len(u), np.float32(-1), mix, point)
+        add_rows(images[first:], len(u), mix.dtype.type(-1), mix, point)
         for i in range(len(point)):
             jump = residual * point[i]
             total += jump * jump

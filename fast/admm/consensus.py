@@ -50,7 +50,7 @@ class Consensus(Splitting):
         )
 
     def _share_of_tensor(self) -> Reals:
-        return self.tau / self._roots
+        return np.asarray(self.tau / self._roots)
 
     def _residual_factors(self) -> Reals:
         return np.array([(-1, 0, 1 / root) for root in self._roots], self._roots.dtype).T.copy()

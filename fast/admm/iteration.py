@@ -29,6 +29,7 @@ _LEAST_MEMORY, _SHORT_MEMORY, _LONG_MEMORY, _SLOW_FROM, _HISTORY_ENTRIES = 5, 8,
 # Single precision halves the work on a state this large. It is left once the residual nears its rounding, which
 # the Gram matrices magnify by their condition; or, should something else stall it, at this iteration.
 _SINGLE_FROM, _SINGLE_ROUNDING, _SINGLE_UNTIL = 6_000, 1.5e-6, 100
+_SINGLE_REACH = 1e-3  # it is not worth starting in single precision if that cannot reach this error
 _SINGLE_RANGE = 1e6  # of ‖√τ G‖ and √τ, either side of 1: fourth powers must stay within the range of float32
 
 
@@ -94,7 +95,7 @@ class Admm:
         while True:
             split.shrink(self.form)
             data.shrink()
-            if self._count == self._review * 3 // 5 >= _WATCH_FROM:
+            if self._count == self._review * 3 // 5 >= _WATCH_FROM:  # to see the movement up to the review
                 earlier = x.copy(), u - x
             if self._count == self._review:
                 self._review = int(self._count * _REVIEW_GROWTH)
@@ -127,25 +128,21 @@ class Admm:
         return state
 
     def _fits_single(self, tau: float) -> bool:
-        pull = float(np.linalg.norm(self.descent)) * math.sqrt(tau)
-        sizes = pull, math.sqrt(tau)
-        return all(1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes) and not self._needs_double(
-            1e-3
-        )
+        sizes = math.sqrt(tau), math.sqrt(tau) * float(np.linalg.norm(self.descent))
+        in_range = all(1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes)
+        return in_range and not self._needs_double(_SINGLE_REACH)
 
     def _needs_double(self, error: float) -> bool:
-        return not error > _SINGLE_ROUNDING * self._condition() or self._count >= _SINGLE_UNTIL
-
-    def _condition(self) -> float:
-        return max(1.0, *(copy.thresholding.condition for copy in self.split.active))
+        condition = max(1.0, *(copy.thresholding.condition for copy in self.split.active))
+        return not error > _SINGLE_ROUNDING * condition or self._count >= _SINGLE_UNTIL
 
     def _first_sizes(self) -> list[float]:
         """Take one proximal gradient step, and size the steps by the X and Y that it finds."""
         split, count = self.split, len(self.split.active)
+        cold = not any(copy.x.any() for copy in split.active)
         if count:
             length = self.data.balanced_sigma() / (self._curvature(self.descent) or 1.0)
             segment = Segment(*np.empty((3, count * split.grid.size)))
-            cold = not any(copy.x.any() for copy in split.active)
             split.move([length / split.total([1.0] * count)] * count, segment)
             split.shrink(self.form)
             split.narrow()

@@ -41,7 +41,10 @@ def admm_steps(
     correctable = latent and modelled and tol < LOOSEST
 
     def propose() -> Proposal:
-        theta = corrected_theta(split, fit, admm.descent, share) if share < 1 else fit.theta()
+        if share < 1 and isinstance(split, Sharing):
+            theta = corrected_theta(split, fit, admm.descent, share)
+        else:
+            theta = fit.theta()
         return Proposal(split.point(admm.reflection, admm.descent, fit.beta), theta, dual_norm)
 
     for error in admm:

@@ -34,7 +34,8 @@ def at_zero(rows: GroupedRows, beta: Floats, theta: Floats | None = None) -> Sta
 def at_solution(rows: GroupedRows, earlier: Solution, beta: Floats) -> Start:
     """`earlier` may answer another problem of the same shape, such as another fold."""
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
-    z = rows.predict(grid.fibres(grid.inner(sum(part.to_array() for part in earlier.parts))), beta)
+    first, *others = (part.to_array() for part in earlier.parts)
+    z = rows.predict(grid.fibres(grid.inner(sum(others, first))), beta)
     on_kinks = rows.loss.kinked and len(earlier.dual) == rows.n_given  # z does not determine θ there
     theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.negative_gradient(z)
     return Start(

@@ -17,10 +17,8 @@ from convexmtl.fast.linalg.symmetric_eigen import eigh
 
 _GRAM_CONDITION = 1e4  # past this ratio of s_1 to the threshold, squaring leaves too few digits
 _TRACK_FROM = 32  # a shorter side is decomposed whole in the time that tracking takes
-_SPARE, _SPARE_SHARE = (
-    4,
-    6,
-)  # so many more vectors than the rank are tracked, and a sixth of it, so that it can grow
+# So many more vectors than the rank are tracked, and a sixth of it, so that it can grow.
+_SPARE, _SPARE_SHARE = 4, 6
 _TRACK_UP_TO = 0.7  # of the side: the eigenproblem then costs a third of the whole one
 _GRAM_PAYS = 6  # with a side of fewer times the vectors tracked, products with UUᵀ are cheaper than with U
 _ONE_PRODUCT = 16  # up to this side, applying the q_j together is no dearer than one at a time

@@ -37,13 +37,10 @@ _WHILE_GROWING, _WHEN_SETTLED = 5, 15  # L-BFGS iterations in a round
 _READY = 0.7  # the estimated gap, as a share of the tolerance, that leaves room for the bound's slack
 _ROOM = 0.8  # the share of what the gap leaves of the tolerance that the slack may take
 _SINGLE_RANGE = 1e10  # of F₀ and of the curvatures, either side of 1, within which float32 cannot overflow
-_MOST_GROWTH, _ACCEPTED = (
-    10,
-    1.5,
-)  # of the step t from one call to the next; and of t over what the curvature allows
-_SOFTNESS = (
-    0.1  # of the augmented Lagrangian for a constraint, as a share of what one step t would move the norm
-)
+# Of the step t from one call to the next; and of t over what the curvature allows.
+_MOST_GROWTH, _ACCEPTED = 10, 1.5
+# Of the augmented Lagrangian for a constraint, as a share of what one step t would move the norm.
+_SOFTNESS = 0.1
 
 
 class BurerMonteiro:

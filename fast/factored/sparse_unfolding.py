@@ -1,6 +1,7 @@
 """One mode's unfolding, restricted to the entries that the data touches and to rows and columns that have any."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.jit import in_place
 from convexmtl.fast.linalg.sparse_products import aligned, gather, over_rows, scatter
 
-type Index = NDArray[np.uint32]
+type Index = NDArray[Any]  # uint32, which halves the memory and spares the loops a check for wrapping round
 type Runs = tuple[Ints, Index, Index]  # as `sparse_products` takes them
 _LANES = 8  # factors are widened to a multiple of this, which spares the loops a remainder
 _DENSE_SPEED = 100  # multiply-adds that BLAS does in the time of one in the sparse Gram matrix

@@ -20,9 +20,11 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_njit: Any = numba.njit  # its stubs omit the options that Numba documents elsewhere
+_FunctionCache: Any = FunctionCache
 
 
-class _Cache(FunctionCache):
+class _Cache(_FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk. It only saves time, so a damaged file or a full disk must cost no more than that."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -48,7 +50,7 @@ class _Cache(FunctionCache):
 
 def compiled[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """Compile on first call, release the GIL, and keep the machine code on disk for the next process."""
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    dispatcher = _njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # neither the install directory nor the user's cache can be written
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
@@ -61,7 +63,7 @@ def in_place[Function: Callable[..., Any]](function: Function) -> Function:
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """As `in_place`, for a short loop that is copied into the compiled functions that call it."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+    return cast(Function, _njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
 
 
 def _sources(function: Callable[..., Any]) -> set[str]:

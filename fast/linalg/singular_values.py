@@ -11,9 +11,7 @@ from convexmtl.fast.linalg.jit import in_place
 from convexmtl.fast.linalg.symmetric_eigen import eigh
 
 _FEW_ROWS = 5  # BLAS pads so few rows to a whole panel, and takes several times as long
-_CHOLESKY_FROM = (
-    24  # the side from which a Cholesky factor shows much the quickest that a norm is below a bound
-)
+_CHOLESKY_FROM = 32  # the side from which Cholesky is much the quickest proof that a norm is below a bound
 
 
 def wide(matrix: Reals) -> Reals:

@@ -7,9 +7,8 @@ from convexmtl.fast.linalg.cg import Operator
 from convexmtl.fast.linalg.gram_schmidt import orthonormalise, overlaps
 from convexmtl.fast.linalg.jit import in_place
 
-_LAPACK_FROM = (
-    100_000  # entries of a basis: a larger one leaves the cache, and Householder's blocked QR is quicker
-)
+# Entries of a basis: a larger one leaves the cache, and Householder's blocked QR is quicker.
+_LAPACK_FROM = 100_000
 
 
 def subspace_iteration(times: Operator, basis: Reals, steps: int = 1) -> Floats:
