@@ -14,7 +14,7 @@ from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.penalties import Form
 
 _ROUNDING = 1e-13  # a smaller gain does not displace the point in hand, so W = 0 stays exactly 0
-_FIRST_RECHECK = 48
+_FIRST_RECHECK = 32  # the iteration by which a certificate has measured the ratio of gap to error
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from convexmtl.fast.certificate import DualNorm, Point
 
 
 class Consensus(Splitting):
-    step_factor, gap_per_error = 1.7, 0.2
+    step_factor, gap_per_error = 1.3, 0.2
 
     def total(self, steps: list[float]) -> float:
         return 1 / sum(1 / step for step in steps)
