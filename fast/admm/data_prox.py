@@ -136,17 +136,20 @@ class SplitProx(QuadraticProx):
         return max(objective / spread, self._least_sigma)
 
     def theta(self) -> Floats:
+        return self._theta
+
+    def _balanced(self) -> Floats:
         return balanced(self._theta, self.rows.weights) if self.rows.effects.has_intercept else self._theta
 
     def settled(self, descent: Reals) -> Reals:
-        return self.rows.adjoint(self.theta())[0]
+        return self.rows.adjoint(self._balanced())[0]
 
     def moved(self, change: Reals) -> Floats:
         """A prox with a long step then brings θ back into the domain of the conjugate, and hardly moves it."""
         shift = self._basis.transposed_times(self._system.whitener.transposed_times(change)) / self._root
         step = _LONG_STEP * self._step
         return self.rows.loss.prox(
-            self._z - shift - step * (self.theta() + shift / self._step), step, self._z
+            self._z - shift - step * (self._balanced() + shift / self._step), step, self._z
         )
 
 

@@ -41,7 +41,7 @@ def test_predictions_follow_the_formula_and_drop_terms_with_an_unseen_level():
 
 def test_latent_components_sum_to_the_weights_and_give_the_objective():
     sample = datasets.make_regression((5, 4, 6), (2, 2, 2))
-    solution = pickle.loads(pickle.dumps(fast.solve(sample.problem(), "scaled_latent", alpha=0.02)))
+    solution = pickle.loads(pickle.dumps(fast.solve(sample.problem(), "scaled_latent", alpha=0.02, tol=1e-9)))
     spectra = [np.linalg.svd(unfold(part, k), compute_uv=False) for k, part in enumerate(solution.components)]
     norm = sum(values.sum() / np.sqrt(size) for values, size in zip(spectra, (5, 4, 6), strict=True))
     errors = np.einsum("nd,dn->n", sample.x, solution.weights[:, *sample.tasks.T]) - sample.y

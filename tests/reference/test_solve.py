@@ -48,7 +48,7 @@ def test_ridge_with_an_intercept_and_effects_solves_the_normal_equations():
 
 @pytest.mark.parametrize(
     ("loss", "peer"),
-    [("logistic", LogisticRegression(C=1, tol=1e-10)), ("hinge", SVC(C=1, kernel="linear", tol=1e-8))],
+    [("logistic", LogisticRegression(alpha=1, tol=1e-10)), ("hinge", SVC(C=1, kernel="linear", tol=1e-8))],
 )
 def test_one_task_under_ridge_is_a_textbook_classifier(loss, peer):
     labels = np.sign(DATA.y + DATA.x[:, 0])
