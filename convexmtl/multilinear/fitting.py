@@ -71,7 +71,7 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
         tasks, counts = _tasks(posed.mixed.rows)
         layout = replace(layout, parents=find_parents(tasks, counts, layout.task_shape))
         convex = fit_convex(posed, layout, training, settings)
-        refined = refine_fit(convex, settings.seed) if settings.refine else None
+        refined = refine_fit(convex, layout, settings.seed) if settings.refine else None
         predictor = refined.predictor if refined else posed.predictor(convex.tuned.solution)
         if training.read is None or not family.poisson or not (refined or predictor.tensor):
             break

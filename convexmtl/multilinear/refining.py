@@ -10,6 +10,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.gp import Posterior
 from convexmtl.fast import cores
 from convexmtl.multilinear.convex import ConvexFit, validated
+from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.predictor import Predictor
@@ -21,6 +22,7 @@ from convexmtl.multilinear.refinement.last_solve import certified, with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
 from convexmtl.multilinear.refinement.slopes import with_slopes, worthwhile
+from convexmtl.multilinear.refinement.symptoms import Symptoms
 from convexmtl.multilinear.tuning.folds import Mask, Split, Validation
 from convexmtl.multilinear.tuning.scoring import held_out_loss
 
@@ -41,63 +43,63 @@ class Refined:
     measurement: Measurement
     posterior: Posterior
 
-    @property
-    def noise(self) -> float:
-        return self.mixed.noise
-
 
 @cores()
-def refine_fit(convex: ConvexFit, seed: int) -> Refined | None:
+def refine_fit(convex: ConvexFit, layout: Layout, seed: int) -> Refined | None:
     """None where the convex fit is as good."""
-    effects = convex.pose.mixed
-    design = effects.rows.design
-    if not convex.splits or not refinable(effects.rows):
+    if not (found := _measured(convex, layout, seed)):
+        return None
+    mixed, validation, sweeps = found
+    predictor, posterior = mixed.predictor(), certified(mixed)
+    factors = measured_factors(predictor, convex.problem.shape, len(layout.task_shape))
+    ranks = tuple(len(each.singular_values) for each in factors)
+    return Refined(mixed, predictor, validation, Measurement(ranks, sweeps, posterior.residual), posterior)
+
+
+def _measured(convex: ConvexFit, layout: Layout, seed: int) -> tuple[Effects, Validation, int] | None:
+    """The last solve, the held-out fits that chose it, and its sweeps."""
+    if not convex.splits or not refinable(convex.pose.mixed.rows):
         return None
     trials = _trials(convex)
-    start, promise = None, 0.0
-    if convex.validation is not None:
-        start = convex.pose.predict(convex.tuned.solution, design) - design.offset + convex.pose.fixed(design)
-        promise = 1 - _ratio([each.to_beat for each in trials], [each.plain for each in trials])
-    grid = ObservedTensor(design.features, design.tasks, design.task_shape, effects.weights)
-    search = SchemeSearch(grid, effects, start, promise, seed)
-    if not search.promising:
+    if (search := _search(convex, trials, seed)) is None:
         return None
-
     scheme, fit = search.choose(trials[0].kept, trials[0].judge, trials[0].plain)
-    slopes, z = worthwhile(grid, fit, trials[0].judge)
-    held_out: list[Floats] = []
-    losses, doubts = [], []
-    for trial in trials:
-        if held_out:
+    slopes, z = worthwhile(search.grid, fit, trials[0].judge)
+    held_out, doubts, losses = [], [], []
+    for done, trial in enumerate(trials):
+        if done:
             fit = search.fit(scheme, trial.kept)
-            z = with_slopes(grid, fit, slopes)
+            z = with_slopes(search.grid, fit, slopes)
         held_out.append(z[trial.split.scored])
         doubts.append(trial.doubts(fit))
         losses.append(trial.judge(z))
-        if not _ratio(losses, [each.plain for each in trials[: len(losses)]]) < 1 - WORTH:
+        if not _ratio(losses, [each.plain for each in trials[: done + 1]]) < 1 - WORTH:
             return None
     if not _ratio(losses, [each.to_beat for each in trials]) < 1 - WORTH:
         return None
 
-    if len(design) >= MANY_ROWS:
-        fit.keep_all()
-    elif (anew := search.fit(scheme, np.ones(len(design), bool))).components:
+    if len(z) < MANY_ROWS and (anew := search.fit(scheme, np.ones(len(z), bool))).components:
         fit = anew
     else:
         fit.keep_all()
     if not fit.components:
         return None
     kernels = [*(each.term(fit.noise) for each in fit.components), *(each.term(fit) for each in slopes)]
-    sweeps, mixed = fit.sweeps, with_measured(fit, kernels)
-    del grid, search, fit  # they hold as much memory as the certificate needs
-    predictor, posterior = mixed.predictor(), certified(mixed)
-    factors = measured_factors(predictor, convex.problem.shape, design.n_modes)
-    measurement = Measurement(
-        tuple(len(each.singular_values) for each in factors), sweeps, posterior.residual
-    )
     validation = validated(convex.pose, [each.split for each in trials], held_out)
-    validation = replace(validation, doubts=np.concatenate(doubts))
-    return Refined(mixed, predictor, validation, measurement, posterior)
+    mixed = with_measured(fit, kernels, layout.task_labels)
+    return mixed, replace(validation, doubts=np.concatenate(doubts)), fit.sweeps
+
+
+def _search(convex: ConvexFit, trials: Sequence[_Trial], seed: int) -> SchemeSearch | None:
+    """None where neither the convex fit nor the residuals promise a gain."""
+    pose, design = convex.pose, convex.pose.mixed.rows.design
+    start, promise = None, 0.0
+    if convex.validation is not None:
+        start = pose.predict(convex.tuned.solution, design) - design.offset + pose.fixed(design)
+        promise = 1 - _ratio([each.to_beat for each in trials], [each.plain for each in trials])
+    grid = ObservedTensor(design.features, design.tasks, design.task_shape, pose.mixed.weights)
+    symptoms = Symptoms(grid, pose.mixed, promise, seed)
+    return SchemeSearch(symptoms, start) if symptoms.promising else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,10 +18,8 @@ from convexmtl.multilinear.refinement.spectrum import Spectrum
 from convexmtl.multilinear.refinement.traits import PriorMean
 from convexmtl.multilinear.refinement.tucker import Tucker
 
-_MOST_COLUMNS, _MOST_NUMBERS = (
-    128,
-    2**21,
-)  # of a term in the last solve: its columns, and those times the rows
+_MOST_COLUMNS = 128  # of a term in the last solve, whose variances cost their square for each row
+_MOST_NUMBERS = 2**21  # those columns times the rows
 
 
 class Joint(Tucker):
@@ -94,7 +92,7 @@ class OneMode(Tucker):
         )
         root = np.linalg.cholesky(rest.prior)
         core = self.core @ root @ _inverse_root(np.eye(rest.rank) + root.T @ ridge @ root)
-        name = "low rank in " + ("the features" if self.mode == FEATURES else f"task mode {self.mode}")
+        name = "low rank in " + ("the features" if self.mode == FEATURES else f"{{{self.mode}}}")
         factors = {self.mode: own}
         return _term(name, grid, factors, grid.others(self.mode), core, _uncertainty(self, factors, 0.0))
 

@@ -50,7 +50,7 @@ class Kronecker:
     along the others. `features` is F, of shape (columns of x, r); with None the term ignores x. `core` is C,
     and None for the identity. Each U_k ends with a row for a new label, which level −1 picks.
 
-    The factors are themselves estimates, and `uncertainty` holds their uncertainty.
+    The factors are themselves estimates, with this `uncertainty`. In `name`, {k} stands for task mode k.
     """
 
     name: str

@@ -19,9 +19,10 @@ from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.kronecker import Kronecker
 
 
-def with_measured(fit: Backfit, kernels: Iterable[Kronecker]) -> Effects:
+def with_measured(fit: Backfit, kernels: Iterable[Kronecker], names: Iterable[object]) -> Effects:
     """The fit's effects and a term of variance 1 for each of `kernels`, solved together on its working rows."""
-    effects, measured = fit.effects, [Additive(each.name, each.per, Measured(each)) for each in kernels]
+    effects, names = fit.effects, tuple(names)
+    measured = [Additive(each.name.format(*names), each.per, Measured(each)) for each in kernels]
     rows, terms = effects.rows, (*effects.terms, *measured)
     model = MixedModel([term.block(rows.design) for term in terms], len(rows))
     solved = model.solve(fit.y, np.append(effects.variances, np.ones(len(measured))), fit.noise, fit.weights)

@@ -28,7 +28,9 @@ def remainder(effects: Effects) -> float:
 
 def with_remainder(effects: Effects) -> Effects:
     """The same fit, with the tasks' slopes at a variance of 0. REML then gives them what the low rank leaves."""
-    terms = tuple(filter(None, (*effects.terms, _task_slopes(effects))))
+    if (own := _task_slopes(effects)) is None:
+        return effects
+    terms = (*effects.terms, own)
     model = MixedModel([term.block(effects.rows.design) for term in terms], len(effects.rows))
     fit = model.solve(effects.response, np.append(effects.variances, 0.0), effects.noise, effects.weights)
     return replace(effects, terms=terms, model=model, fit=fit)

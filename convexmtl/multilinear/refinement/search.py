@@ -13,31 +13,24 @@ from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.components import Joint, OneMode
-from convexmtl.multilinear.refinement.observed import ObservedTensor
-from convexmtl.multilinear.refinement.remainder import remainder, with_remainder
-from convexmtl.multilinear.refinement.spectrum import Spectrum
+from convexmtl.multilinear.refinement.remainder import with_remainder
+from convexmtl.multilinear.refinement.symptoms import Symptoms
 from convexmtl.multilinear.refinement.traits import level_traits
 from convexmtl.multilinear.tuning.folds import Mask
 
 type Judge = Callable[[Floats], float]  # from z on every row to the loss on those held out
 
 WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simpler one
-_FEWEST_ROWS = 30
+_FEWEST_ROWS = 30  # fewer cannot both fit a factor and judge it
 _MOST_MODES = 13  # a core with two directions in each has 8,192 entries
 
-# Shares of what the effects leave unexplained.
-_PROMISING = 0.005  # where the convex fit gains less, and no spike is strong, nothing is tried
-_FAINT = 0.01  # a spike so small is not worth a fit
-_NOTABLE = 0.02  # a gain from which more may be found another way
-_STRONG = 0.05  # a spike or a gain so large may be hiding in the effects too
-
-_FEW_ROWS = 5_000  # below which a fit is so quick that less will do
+_NOTABLE = 0.02  # of the effects' held-out loss: a gain from which more may be found another way
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
-_DOMINANT = 0.8  # of the variance of y
+_DOMINANT = 0.8  # of the variance of y: offsets that explain more would drown the other directions
 _FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
 _MOST_RANK, _MOST_CORE = 64, 2**_MOST_MODES  # to grow to
 _MOST_NUMBERS = 2**26  # in the posterior covariances of one mode's levels: half a gigabyte
-_ONE_MODE_RANK = 8
+_ONE_MODE_RANK = 8  # to prune from; it doubles if all survive
 _SPARE = 0.25  # of a rank: where the residuals have a spike, pruning so little does not show that it sufficed
 _COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
 
@@ -60,27 +53,22 @@ class Scheme:
 
 
 class SchemeSearch:
-    """`effects` are fitted to y alone. `start` is the convex fit's z, or None if its W is 0, and `promise` is the
-    share of the effects' held-out loss that it removes."""
+    """`start` is the convex fit's z, or None if its W is 0."""
 
-    def __init__(
-        self, grid: ObservedTensor, effects: Effects, start: Floats | None, promise: float, seed: int
-    ) -> None:
-        self.grid, self.effects, self.start, self.promise = grid, effects, start, promise
-        self.matrix = len(grid.modes) == 2
-        self._spectra, self._rng = {k: Spectrum(grid, k) for k in grid.modes}, np.random.default_rng(seed)
-
-    @property
-    def promising(self) -> bool:
-        return len(self.grid.modes) > 1 and (self.promise > _PROMISING or self._strong)
+    def __init__(self, symptoms: Symptoms, start: Floats | None) -> None:
+        self.symptoms, self.start, self.grid = symptoms, start, symptoms.grid
+        pseudo_rows = symptoms.effects.rows.counts.max() > 1  # in which the score test sees nothing
+        self.effects = (
+            with_remainder(symptoms.effects) if pseudo_rows or symptoms.remainder else symptoms.effects
+        )
+        self.matrix = len(self.grid.modes) == 2
 
     def choose(self, kept: Mask, judge: Judge, plain: float) -> tuple[Scheme, Backfit]:
         """Each scheme is tried only where the best fit so far points to it. `plain` is the effects' loss."""
-        if self._remainder:
-            self.effects = with_remainder(self.effects)
         # In a bare matrix the offsets cost the joint component one direction each, and then share its traits.
-        bare = self.matrix and self.grid.x is None
-        scheme = Scheme(self._first_ranks(), {}, self._dominant if bare or self._strong else self.effects)
+        bare, symptoms = self.matrix and self.grid.x is None, self.symptoms
+        leading = bare or symptoms.strong
+        scheme = Scheme(self._first_ranks(), {}, self._dominant if leading else self.effects)
         best = self.fit(scheme, kept)
 
         def improves(other: Scheme) -> bool:
@@ -91,33 +79,32 @@ class SchemeSearch:
             return better
 
         nothing, found = judge(np.full(len(kept), self._mean)), judge(best.fitted)
-        if found > (1 - WORTH) * plain and not self._strong:
+        if found > (1 - WORTH) * plain and not symptoms.strong:
             return scheme, best
-        if bare or self._strong:
-            others = any(term.basis and term.per for term in self.effects.active) or not (
-                bare or scheme.first
-            )
+        if leading:
+            per_level = any(term.basis and term.per for term in self.effects.active)
+            others = per_level or not (bare or scheme.first)
             if others and nothing - plain > _MINOR * (nothing - found):
                 improves(replace(scheme, first=self.effects))
         elif found < (1 - _NOTABLE) * plain:
             improves(replace(scheme, first=self._dominant))
-        left = self._spikes(best.residuals, best.weights)
+        left = symptoms.spikes(best.residuals, best.weights)
         if left and not self.matrix:
             together = replace(scheme, apart=self._apart(left))
-            improves(Scheme({}, self._apart([*self._shown, *left]), scheme.first))
+            improves(Scheme({}, self._apart([*symptoms.shown, *left]), scheme.first))
             if any(isinstance(each, Joint) for each in best.components):
                 improves(together)
         while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme and improves(larger):
-            left = self._spikes(best.residuals, best.weights)
+            left = symptoms.spikes(best.residuals, best.weights)
         return scheme, best
 
     def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
         progress.report("measuring the kernels")
-        fit = Backfit(self.effects, kept, scheme.first)
+        fit, spectra = Backfit(self.effects, kept, scheme.first), self.symptoms.spectra
         # The convex fit's directions lead, and its residuals supply those that it shrank to nothing.
         seen = fit.residuals if self.start is None else (self.start + fit.y) / 2 - fit.fitted
         if scheme.joint:
-            joint = Joint(self._spectra, scheme.joint, seen, fit.weights)
+            joint = Joint(spectra, scheme.joint, seen, fit.weights)
             fit.anneal([joint], _COLD_MATRIX if self.matrix else _COLD)
             joint.offer(self._traits)
             fit.settle()
@@ -125,9 +112,7 @@ class SchemeSearch:
         if scheme.apart:
             seen = seen / math.sqrt(len(scheme.apart))
             ranks = scheme.apart.items()
-            fit.anneal(
-                [OneMode(self._spectra[k], rank, seen, fit.weights) for k, rank in ranks], _COLD_MATRIX
-            )
+            fit.anneal([OneMode(spectra[k], rank, seen, fit.weights) for k, rank in ranks], _COLD_MATRIX)
             fit.settle()
         return fit
 
@@ -137,7 +122,7 @@ class SchemeSearch:
 
     @cached_property
     def _dominant(self) -> Effects | None:
-        """The shared terms and each level's offset, if they are so large that they would drown the other directions."""
+        """The shared terms and each level's offset, if they explain most of y."""
         effects, y, weights = self.effects, self.effects.response, self.effects.weights
         most = (1 - _DOMINANT) * (weights @ (y - self._mean) ** 2)
         if weights @ (y - effects.fitted) ** 2 > most:
@@ -149,36 +134,6 @@ class SchemeSearch:
     @cached_property
     def _traits(self) -> dict[int, Floats]:
         return level_traits(self.grid)
-
-    @cached_property
-    def _shown(self) -> dict[int, float]:
-        """The spikes that the effects leave. Offsets with about one row each leave nothing, and are set aside."""
-        effects, design = self.effects, self.effects.rows.design
-        residuals = effects.response - effects.fitted
-        for term, coefficients in zip(effects.terms, effects.fit.coefficients, strict=True):
-            if term.basis is None and 2 * len(coefficients) > len(design):
-                residuals = residuals + coefficients[design.groups(term.per)[0], 0]
-        return self._spikes(residuals, effects.weights)
-
-    @property
-    def _strong(self) -> bool:
-        least = _STRONG * min(len(self.effects.rows) / _FEW_ROWS, 1.0)
-        return (
-            self.promise > least or max(self._shown.values(), default=0.0) > least or self._remainder > least
-        )
-
-    @cached_property
-    def _remainder(self) -> float:
-        return remainder(self.effects)
-
-    def _spikes(self, residuals: Floats, weights: Floats) -> dict[int, float]:
-        """For each mode that has one, the share of the residuals' variance that is in its leading direction."""
-        # Effects per task leave its rows their noise, but shrink their sum.
-        between = np.square(self.grid.sums(weights * residuals)).sum() / self.grid.energies.sum()
-        between *= self.effects.rows.counts @ (weights > 0) / weights.sum()
-        variance = min(weights @ residuals**2, between) / weights.sum()
-        spikes = {mode: self._spectra[mode].spike(weights * residuals, self._rng) for mode in self.grid.spectral_modes}
-        return {mode: float(spike / variance) for mode, spike in spikes.items() if spike > _FAINT * variance}
 
     def _room(self, mode: int) -> int:
         size = self.grid.size(mode)

@@ -34,7 +34,7 @@ class Slopes:
 
     def term(self, fit: Backfit) -> Kronecker:
         scale = np.sqrt(self.share * fit.noise / (fit.weights.sum() / (fit.alone.rows.counts @ fit.kept)))
-        name = f"slopes of task mode {self.per} on the traits of task mode {self.on}"
+        name = f"{{{self.per}}} slopes on the traits of {{{self.on}}}"
         return Kronecker(name, (self.per,), factors={self.on: scale * self.traits})
 
     def fitted(self, grid: ObservedTensor, fit: Backfit, residuals: Floats) -> Floats:

@@ -16,6 +16,7 @@ from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.last_solve import with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import SchemeSearch, refinable
+from convexmtl.multilinear.refinement.symptoms import Symptoms
 from convexmtl.multilinear.tuning.folds import Mask
 
 
@@ -35,9 +36,10 @@ class LowRankTrial:
         if not refinable(rows):
             return None
         effects = Effects.of(rows, Family("identity", Squared(), Units.given()), [])
-        search = SchemeSearch(ObservedTensor(None, indices, shape, ones), effects, None, 0.0, seed)
-        if not search.promising:
+        symptoms = Symptoms(ObservedTensor(None, indices, shape, ones), effects, 0.0, seed)
+        if not symptoms.promising:
             return None
+        search = SchemeSearch(symptoms, None)
 
         def judge(z: Floats) -> float:
             return float(np.mean((y - z)[held_out] ** 2))
@@ -49,7 +51,8 @@ class LowRankTrial:
     def fill(self, indices: Ints) -> tuple[Floats, Floats]:
         """The mean and variance of y at `indices`, after `fit` has gone on to take in all the entries."""
         self.fit.keep_all()
-        mixed = with_measured(self.fit, [each.term(self.fit.noise) for each in self.fit.components])
+        kernels = [each.term(self.fit.noise) for each in self.fit.components]
+        mixed = with_measured(self.fit, kernels, range(indices.shape[1]))
         predictor, design = mixed.predictor(), _design(indices, self.search.grid.task_shape)
         return predictor(design), predictor.variance(design) + mixed.noise
 
