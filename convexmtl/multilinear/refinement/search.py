@@ -32,7 +32,7 @@ _MOST_RANK, _MOST_CORE = 64, 2**_MOST_MODES  # to grow to
 _MOST_NUMBERS = 2**26  # in the posterior covariances of one mode's levels: half a gigabyte
 _ONE_MODE_RANK = 8  # to prune from; it doubles if all survive
 _SPARE = 0.25  # of a rank: where the residuals have a spike, pruning so little does not show that it sufficed
-_COLD, _COLD_MATRIX = 0.05, 0.3  # where annealing starts; a matrix has no local optima to escape
+_COLD, _COLD_MATRIX = 0.05, 0.15  # where annealing starts; a matrix has fewer local optima to escape
 
 
 def refinable(rows: Rows) -> bool:

@@ -29,7 +29,7 @@ from convexmtl.multilinear.refinement.products import (
 # The share of each prior that is spread evenly over its directions. Mean-field posteriors are too sure that a weak
 # direction is absent, and tasks with no rows suffer more from one too few than from one too many.
 _EVEN = 0.4
-_DEAD = 0.03  # a direction's χ², per parameter, below which it is dropped
+_DEAD = 0.01  # a direction's χ², per parameter, below which it is dropped
 _CHANCE, _CLEAR = 2.0, 20.0  # the χ² per parameter that noise alone reaches, and ten times that
 _KEPT_NUMBERS = 2**23  # of Khatri-Rao products, kept between the steps of CG
 
