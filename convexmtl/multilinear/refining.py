@@ -21,8 +21,8 @@ from convexmtl.multilinear.refinement.backfitting import Backfit
 from convexmtl.multilinear.refinement.last_solve import certified, with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import WORTH, SchemeSearch, refinable
-from convexmtl.multilinear.refinement.slopes import with_slopes, worthwhile
 from convexmtl.multilinear.refinement.symptoms import Symptoms
+from convexmtl.multilinear.refinement.trait_slopes import with_slopes, worthwhile
 from convexmtl.multilinear.tuning.folds import Mask, Split, Validation
 from convexmtl.multilinear.tuning.scoring import held_out_loss
 
@@ -90,7 +90,7 @@ def _measured(convex: ConvexFit, layout: Layout, seed: int) -> tuple[Effects, Va
     return mixed, replace(validation, doubts=np.concatenate(doubts)), fit.sweeps
 
 
-def _search(convex: ConvexFit, trials: Sequence[_Trial], seed: int) -> SchemeSearch | None:
+def _search(convex: ConvexFit, trials: Sequence[_HeldOutSet], seed: int) -> SchemeSearch | None:
     """None where neither the convex fit nor the residuals promise a gain."""
     pose, design = convex.pose, convex.pose.mixed.rows.design
     start, promise = None, 0.0
@@ -103,7 +103,7 @@ def _search(convex: ConvexFit, trials: Sequence[_Trial], seed: int) -> SchemeSea
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
+class _HeldOutSet:
     """One split, with the `convex` fit's z on the rows that it scores, or None if W = 0."""
 
     effects: Effects
@@ -141,7 +141,7 @@ class _Trial:
         return loss_rows(self.effects).take(self.split.scored)
 
 
-def _trials(convex: ConvexFit) -> list[_Trial]:
+def _trials(convex: ConvexFit) -> list[_HeldOutSet]:
     """The first of the convex fit's splits, until they hold out enough."""
     effects, trials, found = convex.pose.mixed, [], convex.validation
     tasks = effects.rows.design.groups(tuple(range(effects.rows.design.n_modes)))[0]
@@ -150,7 +150,7 @@ def _trials(convex: ConvexFit) -> list[_Trial]:
         z = None if found is None else found.z[first : (first := first + len(split.scored))]
         if z is not None and not len(z):
             break
-        trials.append(_Trial(effects, split, z))
+        trials.append(_HeldOutSet(effects, split, z))
         n_rows += effects.rows.counts[split.scored].sum()
         n_tasks += len(np.unique(tasks[split.scored[split.whole]]))
         if n_rows >= ENOUGH_ROWS and (n_tasks >= ENOUGH_TASKS or not split.whole.any()):

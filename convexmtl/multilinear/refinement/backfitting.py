@@ -124,4 +124,5 @@ class Backfit:
     def _estimate_noise(self) -> float:
         doubt = sum(each.doubt for each in self.components)
         squares = self.weights @ self.residuals**2 + self.weights.sum() * doubt
-        return max(float(squares / max(self.alone.rows.counts @ self.kept - self._freedom, 1)), self._floor)
+        count = float(self.alone.rows.counts @ self.kept)
+        return max(float(squares) / max(count - self._freedom, 1), self._floor)

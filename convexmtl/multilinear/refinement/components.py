@@ -116,7 +116,7 @@ def _term(
     """With a single factor, the core is folded into it."""
     means = {mode: each.mean @ core if len(factors) == 1 else each.mean for mode, each in factors.items()}
     features, size = grid.axes, grid.energies.sum()
-    if FEATURES in means:
+    if grid.axes is not None and FEATURES in means:
         features = grid.axes @ means[FEATURES]
         size = grid.energies @ np.square(means.pop(FEATURES)).sum(axis=1)
     uncertainty = replace(uncertainty, size=float(uncertainty.size / size))

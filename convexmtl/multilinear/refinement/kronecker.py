@@ -31,7 +31,7 @@ class Uncertainty:
         for mode, shares in self.shares.items():
             share = shares[tasks[:, mode]]
             none, one = none * (1 - share), one * (1 - share) + none * share
-        return self.size * (1 - none - (self.core is not None) * one).clip(0)
+        return np.asarray(self.size * (1 - none - (self.core is not None) * one).clip(0))
 
     def first_order(self, embeddings: list[Floats], tasks: Ints) -> Floats:
         assert self.core is not None
@@ -80,7 +80,7 @@ class Kronecker:
         if self.uncertainty is None:
             return np.zeros(len(tasks))
         doubts = self.uncertainty.by_shares(tasks)
-        if self.features is not None:
+        if x is not None and self.features is not None:
             doubts *= np.square(x @ self.features).sum(axis=1)
         if self.uncertainty.core is not None:
             for rows in blocks(len(tasks), self.uncertainty.core.size):

@@ -83,7 +83,7 @@ class ObservedTensor:
                 by_level = csr_array(
                     (weights, self.tasks[:, mode], np.arange(len(x) + 1)), (len(x), self.size(mode) + 1)
                 ).T
-                sums, sizes = by_level @ x, by_level.sum(axis=1)[:, None]
+                sums, sizes = by_level @ x, np.asarray(by_level @ np.ones((len(x), 1)))
                 means = np.where(sizes > 0, sums / (sizes + (sizes == 0)), sums.sum(axis=0) / weights.sum())
                 if (found := varies & (squares - np.vecdot(sums.T, means.T) <= _ROUNDING * squares)).any():
                     self.attributes[mode], left = means[:, found], left & ~found

@@ -77,7 +77,7 @@ class Spectrum:
     def _sums(self, values: Floats) -> Floats:
         sums = self.grid.sums(values)
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-        limit = _CLIP * lengths.sum() / max(np.count_nonzero(lengths), 1) or 1.0
+        limit = _CLIP * lengths.sum() / max(int(np.count_nonzero(lengths)), 1) or 1.0
         return np.asarray(sums * (limit / np.maximum(lengths, limit)))
 
     def _matrix(self, sums: Floats) -> Floats | csr_array:

@@ -24,7 +24,7 @@ _SHARES = 0.03, 0.1, 0.3  # of the noise's variance, tried in turn
 
 
 @dataclass(frozen=True, eq=False)
-class Slopes:
+class TraitSlopes:
     """Per level of the mode `per`, on the `traits` of the mode `on`, with a `share` of the noise's variance."""
 
     per: int
@@ -42,7 +42,7 @@ class Slopes:
         return MixedModel([block], len(residuals)).solve(residuals, 1.0, fit.noise, fit.weights).fitted
 
 
-def with_slopes(grid: ObservedTensor, fit: Backfit, slopes: Iterable[Slopes]) -> Floats:
+def with_slopes(grid: ObservedTensor, fit: Backfit, slopes: Iterable[TraitSlopes]) -> Floats:
     """z, after each has been fitted to what the earlier ones leave."""
     z = fit.fitted
     for each in slopes:
@@ -50,7 +50,7 @@ def with_slopes(grid: ObservedTensor, fit: Backfit, slopes: Iterable[Slopes]) ->
     return z
 
 
-def worthwhile(grid: ObservedTensor, fit: Backfit, judge: Judge) -> tuple[list[Slopes], Floats]:
+def worthwhile(grid: ObservedTensor, fit: Backfit, judge: Judge) -> tuple[list[TraitSlopes], Floats]:
     """Those that lower the held-out loss, and z with them. REML cannot tell, as the fit has used up the residuals."""
     width = min(_WIDTHS[1], _MOST_NUMBERS // len(grid.tasks))
     known = next((each.traits for each in fit.components if isinstance(each, Joint)), {})
@@ -62,7 +62,7 @@ def worthwhile(grid: ObservedTensor, fit: Backfit, judge: Judge) -> tuple[list[S
         values, axes = np.linalg.eigh((known[on].T * shares) @ known[on])
         traits = known[on] @ axes[:, -width:] / np.sqrt(values[-width:].sum())
         best, before = [], z
-        for slopes in (Slopes(per, on, traits, share) for share in _SHARES):
+        for slopes in (TraitSlopes(per, on, traits, share) for share in _SHARES):
             trial = before + slopes.fitted(grid, fit, fit.y - before)
             if not judge(trial) < (1 - WORTH) * judge(z):
                 break
