@@ -17,7 +17,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.gp import System
-from convexmtl.gp.auto.level_noise import estimate_factors
+from convexmtl.gp.auto.level_noise import estimate_factors, precisions
 from convexmtl.gp.auto.mixture import IDENTITY, Mixture, Roles, Weights, term_name
 from convexmtl.gp.blocks.attributes import SIDE_BLOCKS
 from convexmtl.gp.blocks.relevance import CONSTANT, LevelFeatures
@@ -69,7 +69,7 @@ def maximise_evidence(data: Observations, start: Mixture, seed: int, stage: str,
     """After `STEPS` steps from `start`, or as many as `steps` says."""
     data, steps = data.trimmed(), steps or STEPS  # levels without observations may be most of the grid
     mixture = replace(start, features=tuple(map(LevelFeatures.head, start.features, data.shape, strict=True)))
-    x = subspace = None
+    x, subspace, moving = None, None, False
     for step in track(range(MOST_STEPS), stage, steps):
         system = mixture.system(data, subspace)
         drawn, noises = draw_targets(system, seed)
@@ -77,14 +77,15 @@ def maximise_evidence(data: Observations, start: Mixture, seed: int, stage: str,
         x = system.estimate(targets, _TOL, x)
         before, mixture, subspace = mixture, _updated(mixture, system, x), system.subspace
         falling = mixture.noise < _FALLING * before.noise
-        if step % _REFRESH == _REFRESH - 1 or mixture.factors:
+        if moving or step % _REFRESH == _REFRESH - 1:
             factors, scale = estimate_factors(data, before.factors, x[0], x[1:], noises)
             if factors or before.factors:
                 mixture = replace(mixture, factors=factors, noise=max(before.noise * scale, MIN_NOISE))
-            subspace = None
+            changes = np.log(precisions(data, factors) / precisions(data, before.factors))
+            moving, subspace = changes.std() > -np.log(_FALLING), None
         if falling:
             subspace = None
-        elif step + 1 >= steps:
+        elif step + 1 >= steps and not moving:
             break
     relevances = (each.kernel.weights for each in mixture.features)
     return replace(

@@ -62,8 +62,7 @@ class Mixture:
 
     def without(self, blocks: Collection[str], mode: int) -> Mixture:
         """Less these blocks of one mode. The biases that they explained go to that mode's identity."""
-        old, variances = self.features[mode], self.variances()
-        kept = old.only(np.flatnonzero(~np.isin(old.names, list(blocks))[old.blocks]))
+        kept, variances = self.features[mode].without(blocks), self.variances()
         weights = {name: weight for name, weight in self.weights.items() if name[mode] not in blocks}
         explained = sum(variances.get(self.main_effect(mode, block), 0.0) for block in blocks)
         weights[bias] = weights.get(bias := self.main_effect(mode, IDENTITY), 0.0) + explained

@@ -122,23 +122,28 @@ def _describe_levels(data: Observations, sides: Sequence[Floats | None]) -> list
 
 def _refit(data: Observations, guess: Mixture, plan: Validated, seed: int) -> tuple[Mixture, RoughFit]:
     """The first model and the last fit, on all rows. With most of the work done in validation, it goes on."""
-    rounds = plan.rounds
-    if plan.held_out <= 1 / N_FOLDS and data.trimmed() is data:
-        first, little = plan.mixtures[0], plan.held_out <= _LITTLE_HELD_OUT
-        if not little:
-            first = maximise_evidence(data, first, seed, "final weights", _REFITTING_STEPS)
-        rounds = rounds[len(rounds) if little else -_REPLAYED :]
-        skipped = len(plan.rounds) - len(rounds)
-        fit = RoughFit(data, plan.mixtures[skipped] if skipped else first)
-    else:
-        for mode, features in enumerate(plan.mixtures[0].features if plan.mixtures else ()):
-            if dropped := {*guess.features[mode].names} - {*features.names}:
-                guess = guess.without(dropped, mode)
+    rounds, little = plan.rounds, plan.held_out <= _LITTLE_HELD_OUT
+    first = _on_all_levels(plan.mixtures[0], guess) if plan.mixtures else guess
+    if plan.held_out > 1 / N_FOLDS:  # a small table starts afresh, as each fold did
         first = maximise_evidence(data, guess, seed, "final weights")
-        fit = RoughFit(data, first)
+    elif not little:
+        first = maximise_evidence(data, first, seed, "final weights", _REFITTING_STEPS)
+    if plan.held_out <= 1 / N_FOLDS and data.trimmed() is data:  # else some levels were never measured
+        rounds = rounds[len(rounds) if little else -_REPLAYED :]
+    skipped = len(plan.rounds) - len(rounds)
+    fit = RoughFit(data, plan.mixtures[skipped] if skipped else first)
     for gains in track(rounds, "final rounds", len(rounds)):
         fit = Round(first, fit, seed).fit(gains, fit.residuals)
     return first, fit
+
+
+def _on_all_levels(learned: Mixture, guess: Mixture) -> Mixture:
+    """The weights that validation learned, on the features of a grid that has the side tables' levels too."""
+    features = [
+        whole.without({*whole.names} - {*part.names}).reweighted(part.kernel.weights)
+        for whole, part in zip(guess.features, learned.features, strict=True)
+    ]
+    return replace(learned, features=tuple(features))
 
 
 def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Generator) -> Validated:

@@ -1,6 +1,6 @@
 """The blocks of one mode as one low-rank kernel, in which each feature has a relevance of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -49,8 +49,10 @@ class LevelFeatures:
             kernel=LowRank(factor, np.append(self.kernel.weights, np.ones(sum(widths)))),
         )
 
-    def only(self, kept: Ints) -> Self:
-        """The features at these ascending positions, and the blocks that they belong to."""
+    def without(self, names: Collection[str]) -> Self:
+        kept = ~np.isin(self.names, list(names))[self.blocks]
+        if kept.all():
+            return self
         left, blocks = np.unique(self.blocks[kept], return_inverse=True)
         kernel = LowRank(self.kernel.factor[:, kept], self.kernel.weights[kept])
         return replace(self, names=tuple(self.names[k] for k in left), blocks=blocks, kernel=kernel)
