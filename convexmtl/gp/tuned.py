@@ -12,7 +12,7 @@ from convexmtl.gp.observations import Observations
 from convexmtl.intervals import Calibration
 
 _SOLVED_ROWS = 400_000  # rows × draws that a variance for calibration may cost
-_DRAWS = (4, 16)  # least and most. Where rows are many, f is a small part of the variance
+_DRAWS = (2, 16)  # least and most. Where rows are many, f is a small part of the variance
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from convexmtl.gp.predictive import factor_at
 
 type NoiseFactors = dict[int, Floats]  # by mode: one for each level with rows, and then 1 for any other
 
-_PRIOR_DEGREES = 3.0 ** np.arange(-1, 6)  # ν, from levels with nothing in common to a spread of 9 %
+_PRIOR_DEGREES = 3.0 ** np.arange(
+    -1, 6
+)  # ν, from levels with nothing in common to a spread too small to matter
 _SHOWN = 4.0  # log Bayes factor over equal noise, which chance passes in about one table of 400
 _STEPS = 6  # of EM for σ², which starts from the pooled variance
 _LEAST = 1e-4  # a factor: a level that is fitted exactly must not make the equations singular
@@ -68,7 +70,8 @@ def _moderated(sums: Floats, degrees: Floats) -> Floats | None:
         axis=1,
     )
     best, equal = evidence.argmax(), -degrees.sum() / 2 * (np.log(2) + 1)
-    return ((nu * prior + sums) / (nu + degrees))[best] if evidence[best] > equal + _SHOWN else None
+    shown = evidence[best] > max(equal, evidence[-1]) + _SHOWN
+    return ((nu * prior + sums) / (nu + degrees))[best] if shown else None
 
 
 def _relative_variance(squares: Floats) -> float:

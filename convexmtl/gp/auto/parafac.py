@@ -1,10 +1,11 @@
 """Self-measured features of three or more task columns: a CP (PARAFAC) model, t ≈ biases + Σ_r u_r ⊗ v_r ⊗ ….
 
-Components are added one at a time, by the tensor power method on the residuals, while they stand above chance.
-Alternating least squares (ALS) then refits them all, with ridges from EM. The Gaussian process gets the model's
-tangent space: each level has a slope of its own on each product of the other modes' factors.
+Components are added one at a time, by the tensor power method on the residuals. Alternating least squares (ALS)
+refits them all, with ridges from EM, and generalised cross-validation (GCV) picks the rank. The Gaussian process
+gets the model's tangent space: each level has its own slope on each product of the other modes' factors.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,10 +24,14 @@ COMPONENTS = "fitted components"
 _RANK = 16  # a sweep of ALS costs rows × rank²
 _SWEEPS = 4  # of ALS after each new component; the next one goes on from there
 _LAST_SWEEPS = 12
-_STARTS = 4  # of the power method, of each of two kinds
+_STARTS = 6  # of the power method, of each of two kinds
 _POWER_STEPS = (4, 8)  # for all starts, and then for the best
-_BEYOND_CHANCE = 1.1  # times the gain on residuals with shuffled signs, which itself varies by some 5 %
+_PATIENCE = 3  # components in a row that may fail: beside several that are missing, one explains little
+_SEARCHED = (
+    1.5  # degrees of freedom per parameter: on pure noise, the best component gains about so much more
+)
 _FAINT = 1e-3  # of the noise: the least variance of a component
+_TINY = 1e-100  # keeps a component of zeros from dividing by 0
 _CORE = 128  # numbers per level in the core of components that share their factors
 
 
@@ -62,13 +67,14 @@ def measure_components(
     """The CP model of the targets, continued from `start`; None if it has no component."""
     model, rng = _AlternatingFit(data, targets, precisions, start), np.random.default_rng(0)
     model.sweep(_SWEEPS)
-    for _ in range(_RANK - len(model.variances)):
-        gain, vectors = model.rank_one(model.residuals, rng)
-        chance, _ = model.rank_one(model.residuals * rng.choice([-1.0, 1.0], len(data)), rng)
-        if gain <= _BEYOND_CHANCE * chance:
+    best, misses = copy.copy(model), 0
+    for _ in range(_RANK + _PATIENCE):
+        if misses == _PATIENCE or len(model.variances) == _RANK:
             break
-        model.add(vectors)
+        model.add(model.rank_one(rng))
         model.sweep(_SWEEPS)
+        best, misses = (copy.copy(model), 0) if model.score < best.score else (best, misses + 1)
+    model = best
     model.sweep(_LAST_SWEEPS)
     sizes = [np.sqrt(shares @ each**2) for shares, each in zip(data.shares, model.factors, strict=False)]
     factors = [each / size for each, size in zip(model.factors, sizes, strict=True)]
@@ -93,36 +99,43 @@ class _AlternatingFit:
         self.biases = [np.zeros(data.shape[mode]) for mode in self.modes]
         self.residuals = targets - self._product(self.factors).sum(axis=1)
         self.noise = float(np.mean(precisions * self.residuals**2))
-        self.bias_variances = np.full(len(self.modes), self.noise)
+        self.bias_variances = dict.fromkeys(self.modes, self.noise)
+        self.score = np.inf
         self._scales = level_scales(data, precisions)
         self._fibres = [data.codes(k for k in self.modes if k != mode) for mode in self.modes]
 
     def add(self, vectors: list[Floats]) -> None:
         self.factors = [np.hstack(pair) for pair in zip(self.factors, vectors, strict=True)]
-        self.variances = np.append(self.variances, self.data.mean_square(self._product(vectors)[:, 0]))
+        self.variances = np.append(
+            self.variances, self.data.mean_square(self._product(vectors)[:, 0]) + _TINY
+        )
 
     def sweep(self, count: int) -> None:
+        self.factors, self.biases = [*self.factors], [*self.biases]  # a copy of this state keeps its own
         for _ in range(count):
             degrees = sum(self._refit(mode) for mode in self.modes)
-            left = max(len(self.data) - degrees, len(self.data) / 10)  # the modes' counts overlap
-            self.noise = float(self.precisions @ self.residuals**2 / left) or self.noise
+            squares, n = float(self.precisions @ self.residuals**2), len(self.data)
+            self.noise = squares / max(n - degrees, 1) or self.noise
+            self.score = squares / max(n - _SEARCHED * degrees, 1) ** 2
             sizes = math.prod(self.data.shares[mode] @ self.factors[mode] ** 2 for mode in self.modes)
             kept = sizes > _FAINT * self.noise
             self.factors, self.variances = [each[:, kept] for each in self.factors], self.variances[kept]
 
-    def rank_one(self, residuals: Floats, rng: np.random.Generator) -> tuple[float, list[Floats]]:
-        """The one component that most lowers the sum of squares, and by how much."""
+    def rank_one(self, rng: np.random.Generator) -> list[Floats]:
+        """The one component that most lowers the sum of squares."""
+        residuals = self.residuals
         starts = [self._starts(residuals, mode, rng) for mode in self.modes]
         for steps in _POWER_STEPS:
             for mode in [*self.modes] * steps:
                 z = self._product(self._normalised(starts, mode), mode)
-                starts[mode] = self.sums[mode] @ (z * residuals[:, None]) * self._scales[mode][:, None] ** 2
+                sizes = (self.sums[mode] @ z**2 + self._scales[mode][:, None] ** -2) / 2
+                starts[mode] = self.sums[mode] @ (z * residuals[:, None]) / sizes
             fitted = self._product(starts)
-            overlaps, squares = (self.precisions * residuals) @ fitted, self.precisions @ fitted**2 + 1e-300
+            overlaps, squares = (self.precisions * residuals) @ fitted, self.precisions @ fitted**2 + _TINY
             best = int(np.argmax(overlaps**2 / squares))
             starts = [each[:, [best]] for each in starts]
         starts[-1] = starts[-1] * overlaps[best] / squares[best]
-        return float(overlaps[best] ** 2 / squares[best]), starts
+        return starts
 
     def _starts(self, residuals: Floats, mode: int, rng: np.random.Generator) -> Floats:
         """Leading eigenvectors of the unfolding's Gram matrix without its diagonal, and some nearly constant."""
@@ -151,7 +164,8 @@ class _AlternatingFit:
         unsure, shares = np.linalg.diagonal(inverse), self.data.shares[mode]
         moments = shares @ (rows**2 + self.noise * unsure)
         self.factors[mode], self.biases[mode] = rows[:, :-1], rows[:, -1]
-        self.variances, self.bias_variances[mode] = moments[:-1], moments[-1]
+        self.variances = moments[:-1]
+        self.bias_variances = self.bias_variances | {mode: moments[-1]}
         self.residuals = self.targets - others - np.vecdot(z, rows[self.levels[mode]])
         return float((1 - unsure * ridges).sum())
 
@@ -159,7 +173,7 @@ class _AlternatingFit:
         """`factors`, with those of the other modes brought to mean square 1 in place."""
         for mode in self.modes:
             if mode != but:
-                factors[mode] = factors[mode] / np.sqrt(self.data.shares[mode] @ factors[mode] ** 2 + 1e-300)
+                factors[mode] = factors[mode] / np.sqrt(self.data.shares[mode] @ factors[mode] ** 2 + _TINY)
         return factors
 
     def _product(self, factors: list[Floats], but: int | None = None) -> Floats:

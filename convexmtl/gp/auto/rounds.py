@@ -42,9 +42,17 @@ class Gains:
 
     logs: dict[Part, float] = field(default_factory=dict)
     noise: float = 1.0
+    equal_noise: bool = False  # whether to drop the levels' noise factors
 
     def of(self, part: Part) -> float:
         return float(np.exp(self.logs.get(part, 0.0)))
+
+    def for_noise(self, noise: float) -> Gains:
+        """With less noise. Gains above 1 were making up for it, so they fall as far, which spares the solves."""
+        fall = np.log(self.noise / noise)
+        return replace(
+            self, logs={k: max(log - fall, min(log, 0)) for k, log in self.logs.items()}, noise=noise
+        )
 
     def stepped(self, slopes: dict[Part, Floats], errors: Floats) -> Gains:
         """After the step of `logs` that best removes the errors, under a standard normal prior on it."""
@@ -126,7 +134,8 @@ class Round:
         for part in self.parts:
             weights |= self._weights(part, gains)
         unexplained = max(gains.noise * self.first.unexplained, MIN_NOISE)
-        mixture = replace(self._mixture, weights=weights, noise=unexplained)
+        factors = {} if gains.equal_noise else self._mixture.factors
+        mixture = replace(self._mixture, weights=weights, noise=unexplained, factors=factors)
         # Repeats pin the noise down, so what a round explains comes out of the cells' own term first.
         return RoughFit(self.data, mixture.with_noise(min(unexplained, self.first.noise)), start, subspace)
 

@@ -31,6 +31,9 @@ _HELD_OUT = (2_000, 20_000)  # cells: as few as can tune the gains, and as many 
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
 _WORTHWHILE = 1e-3  # of the held-out loss: a smaller gain does not repay a round
 _BY_CHANCE = 2.0  # squared errors that tuning the gains saves on any held-out set
+_STALE = (
+    0.9  # once the noise has fallen to this share, the gains that were tuned for it no longer judge a round
+)
 _LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
 _REFITTING_STEPS = 4  # of the evidence on all rows, from the weights of most of them
 _REPLAYED = 2  # rounds on all rows, after which the measured features have taken in those held out
@@ -61,6 +64,14 @@ class Trial:
         fits = [RoughFit(fit.data, fit.mixture.without(blocks, mode), fit.residuals) for fit in self.fits]
         return replace(self, fits=fits)
 
+    def followed_by(self, rounds: Sequence[Round], gains: Gains, *, similar: bool = False) -> Trial:
+        """Each split's round, started from its fit here; with that preconditioner's subspace if they are `similar`."""
+        fits = [
+            each.fit(gains, fit.residuals, fit.system.subspace if similar else None)
+            for each, fit in zip(rounds, self.fits, strict=True)
+        ]
+        return Trial(gains, fits, self.tests)
+
     def improves_on(self, other: Trial) -> bool:
         least = max(_WORTHWHILE, _BY_CHANCE / len(self.errors))
         return other.loss - self.loss > max(least * self.loss, MIN_NOISE)
@@ -89,6 +100,8 @@ class Validated:
 @cores()
 def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator) -> Tuned:
     seed = int(rng.integers(2**32))
+    order = np.argsort(data.levels[int(np.argmax(data.shape))], kind="stable")
+    data = data.take(order)  # half of the passes over the rows then read them in order
     guess = first_guess(data, _describe_levels(data, sides))
     plan = (
         _validate(data.trimmed(), guess, seed, rng) if len(data) >= N_FOLDS and data.y.any() else Validated()
@@ -107,7 +120,7 @@ def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Gene
         mixture.variances(),
         np.sqrt(plan.losses).tolist(),
         len(plan.rounds),
-        fit.residuals,
+        fit.residuals[np.argsort(order)],
         calibrations | shapes,
         noise_factors=mixture.factors,
     )
@@ -164,11 +177,16 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
     for done in range(MAX_ROUNDS if len(data) >= MIN_VALIDATED and data.n_tasks > 1 and best.loss else 0):
         report("self-measuring", done)
         rounds = [Round(first, fit, seed) for first, fit in zip(firsts, best.fits, strict=True)]
-        gains = replace(best.gains, noise=best.loss / losses[0])
-        fits = [each.fit(gains, fit.residuals) for each, fit in zip(rounds, best.fits, strict=True)]
-        trial = untuned = Trial(gains, fits, best.tests)
-        if not settled:
-            trial = _tune_gains(rounds, untuned)
+        noise = best.loss / losses[0]
+        trial = best.followed_by(
+            rounds, replace(best.gains, noise=noise) if settled else best.gains.for_noise(noise)
+        )
+        # What looked like a level's noise may have been the interaction that this round has found.
+        if any(fit.mixture.factors for fit in trial.fits):
+            equal = trial.followed_by(rounds, replace(trial.gains, equal_noise=True))
+            trial = equal if equal.improves_on(trial) else trial
+        if not settled and (not schedule or trial.loss < best.loss or noise < _STALE * best.gains.noise):
+            untuned, trial = trial, _tune_gains(rounds, trial)
             settled = not trial.improves_on(untuned)
         losses.append(trial.loss)
         if not trial.improves_on(best):
@@ -201,12 +219,7 @@ def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
         for part in some
     }
     for _ in range(_MAX_STEPS if slopes else 0):
-        gains = best.gains.stepped(slopes, best.errors)
-        fits = [
-            each.fit(gains, fit.residuals, fit.system.subspace)
-            for each, fit in zip(rounds, best.fits, strict=True)
-        ]
-        trial = Trial(gains, fits, best.tests)
+        trial = best.followed_by(rounds, best.gains.stepped(slopes, best.errors), similar=True)
         if not trial.improves_on(best):
             return min(best, trial, key=lambda each: each.loss)
         best = trial
