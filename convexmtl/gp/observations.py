@@ -1,6 +1,5 @@
 """The rows of a table as entries of a grid, and the ways of holding some of them out."""
 
-import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -94,7 +93,7 @@ class Observations:
         by_cell = MIN_CELLS <= self.n_cells < len(self)
         units = self.codes(range(self.n_tasks)) if by_cell else np.arange(len(self))
         order = rng.permutation(units.max() + 1)
-        folds = np.argsort(order)[units] // math.floor(share * len(order))
+        folds = np.argsort(order)[units] // (share * len(order))
         return [
             HeldOut(self.take(np.flatnonzero(folds != k)), self.take(np.flatnonzero(folds == k)))
             for k in range(count)

@@ -138,7 +138,7 @@ def test_self_measuring_rounds_are_the_slides_formulas(monkeypatch):
 def test_splits_hold_out_disjoint_observations():
     data = low_rank((20, 20), 100, rank=1, noise=1)
     splits = data.splits(1 / 3, 3, np.random.default_rng(0))
-    assert len(np.unique([split.test.y for split in splits])) == 99
+    assert len(np.unique([split.test.y for split in splits])) == 100
     for split in splits:
         assert_array_equal(np.sort([*split.train.y, *split.test.y]), np.sort(data.y))
 

@@ -33,6 +33,8 @@ _MOST_CHANGE = 5.0  # of a weight in one step, which sampling error could otherw
 _OVERSHOOT = 1.5  # the plain ratio of a term approaches from one side, and slowly
 _TERM_DAMPING, _FEATURE_DAMPING = 1.0, 3.0  # degrees of freedom added to both energies, to steady the weakest
 _FAINT_DAMPING = 5.0  # times a band's own energy
+# A tiny table can be fitted exactly by chance, so the first guess of the noise counts as up to two more rows.
+_NOISE_PRIOR, _TINY_TABLE = 2.0, 40
 _FALLING = 0.8  # a step that takes the noise below this share of itself is not the last
 _REFRESH = 4  # steps that share a preconditioner's subspace and the levels' noise
 _MOST_TRIPLES = 5  # task columns up to which every triple gets terms: there are n³ / 6
@@ -124,7 +126,9 @@ def _updated(mixture: Mixture, system: System, x: Floats) -> Mixture:
     for name, weight in mixture.weights.items():
         roles, slot = mixture.slot(name)
         weights[name] = weight and weight * float(_limited(ratios[roles][slot] ** _OVERSHOOT))
-    noise = mixture.noise * float(_limited(x[0] @ x[0] / np.vecdot(x[1:], x[1:]).mean()))
+    prior = _NOISE_PRIOR * max(1 - x.shape[1] / _TINY_TABLE, 0)
+    squares = x[0] @ x[0] + prior * _FIRST_SHARES["noise"] / mixture.noise
+    noise = mixture.noise * float(_limited(squares / (np.vecdot(x[1:], x[1:]).mean() + prior)))
     relevant = tuple(map(_relevant, mixture.features, totals, strict=True))
     return replace(mixture, features=relevant, weights=weights, noise=max(noise, MIN_NOISE))
 

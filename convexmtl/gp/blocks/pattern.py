@@ -3,6 +3,7 @@
 Who rated what says much about taste (implicit feedback, as in SVD++). No target is used.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,21 +31,30 @@ _BEYOND_CHANCE = 1.05  # shuffling moves a large table's second singular value b
 def pattern_blocks(levels: Ints, shape: Shape, sides: Sequence[Blocks] | None = None) -> list[Blocks]:
     """For each mode of the (rows, modes) `levels`, standardised blocks with a row for each level.
 
-    They are "count" and, unless the cells could have been drawn at random, "pattern" and "profile". A level
-    without rows is at the mean, or where its `sides` suggest.
+    They are "count", which is 0 if chance explains the counts, and "pattern" and "profile", which are left out if it
+    explains who meets whom. A level without rows is at the mean, or where its `sides` suggest.
     """
     found = []
-    patterns = _embeddings(Entries([*levels.T], shape).cells.levels, shape)
+    cells = Entries([*levels.T], shape).cells
+    patterns = _embeddings(cells.levels, shape)
+    grid = math.prod(float(np.count_nonzero(np.bincount(each))) for each in cells.levels)
+    filled = len(cells) / grid if len(cells) == len(levels) else 0.0
     for mode, side in enumerate(sides or [{}] * len(shape)):
         counts = np.bincount(levels[:, mode], minlength=shape[mode])
         shares = counts / len(levels)
-        blocks = {"count": imputed(np.log1p(counts)[:, None], side, shares)}
+        blocks = {"count": imputed(np.log1p(counts)[:, None] * _overdispersed(counts, filled), side, shares)}
         if mode in patterns:
             blocks["pattern"] = imputed(patterns[mode], side, shares)
             profile = _profile(side | blocks, shares)
             blocks["profile"] = profile if side else imputed(profile, side, shares)
         found.append({name: standardised(block, shares) for name, block in blocks.items()})
     return found
+
+
+def _overdispersed(counts: Ints, filled: float) -> bool:
+    """Whether the counts vary more than if cells were drawn alike, by three deviations of Fisher's index of dispersion."""
+    counts = counts[counts > 0]
+    return bool(counts.var() > counts.mean() * (1 - filled) * (1 + 3 * math.sqrt(2 / len(counts))))
 
 
 def _profile(blocks: Blocks, shares: Floats) -> Floats:
