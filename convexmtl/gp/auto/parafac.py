@@ -23,7 +23,7 @@ from convexmtl.gp.observations import Observations
 COMPONENTS = "fitted components"
 _RANK = 16  # a sweep of ALS costs rows × rank²
 _SWEEPS = 4  # of ALS after each new component; the next one goes on from there
-_LAST_SWEEPS = 12
+_LAST_SWEEPS = 20
 _STARTS = 6  # of the power method, of each of two kinds
 _POWER_STEPS = (4, 8)  # for all starts, and then for the best
 _PATIENCE = 3  # components in a row that may fail: beside several that are missing, one explains little
@@ -61,11 +61,9 @@ class Parafac:
         return found
 
 
-def measure_components(
-    data: Observations, targets: Floats, precisions: Floats, start: Parafac | None
-) -> Parafac | None:
-    """The CP model of the targets, continued from `start`; None if it has no component."""
-    model, rng = _AlternatingFit(data, targets, precisions, start), np.random.default_rng(0)
+def measure_components(data: Observations, targets: Floats, precisions: Floats) -> Parafac | None:
+    """The CP model of the targets; None if it has no component."""
+    model, rng = _AlternatingFit(data, targets, precisions), np.random.default_rng(0)
     model.sweep(_SWEEPS)
     best, misses = copy.copy(model), 0
     for _ in range(_RANK + _PATIENCE):
@@ -84,20 +82,16 @@ def measure_components(
 class _AlternatingFit:
     """The state of ALS. Between sweeps, the last mode's factor holds the components' sizes."""
 
-    def __init__(
-        self, data: Observations, targets: Floats, precisions: Floats, start: Parafac | None
-    ) -> None:
+    def __init__(self, data: Observations, targets: Floats, precisions: Floats) -> None:
         self.data, self.targets, self.precisions = data, targets, precisions
         self.modes, self.levels = range(data.n_tasks), data.levels[: data.n_tasks]
         self.sums = [  # Σ precision × value, for each level
             csr_array((precisions, (self.levels[mode], np.arange(len(data)))), (data.shape[mode], len(data)))
             for mode in self.modes
         ]
-        self.factors = list(start.factors) if start else [np.zeros((data.shape[k], 0)) for k in self.modes]
-        self.variances = start.variances if start else np.zeros(0)
-        self.factors[-1] = self.factors[-1] * np.sqrt(self.variances)
+        self.factors, self.variances = [np.zeros((data.shape[mode], 0)) for mode in self.modes], np.zeros(0)
         self.biases = [np.zeros(data.shape[mode]) for mode in self.modes]
-        self.residuals = targets - self._product(self.factors).sum(axis=1)
+        self.residuals = targets
         self.noise = float(np.mean(precisions * self.residuals**2))
         self.bias_variances = dict.fromkeys(self.modes, self.noise)
         self.score = np.inf

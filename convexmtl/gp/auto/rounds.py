@@ -48,11 +48,13 @@ class Gains:
         return float(np.exp(self.logs.get(part, 0.0)))
 
     def for_noise(self, noise: float) -> Gains:
-        """With less noise. Gains above 1 were making up for it, so they fall as far, which spares the solves."""
+        """With less noise. The old interactions were fitted to it, and gains above 1 made up for it: both fall too."""
         fall = np.log(self.noise / noise)
-        return replace(
-            self, logs={k: max(log - fall, min(log, 0)) for k, log in self.logs.items()}, noise=noise
-        )
+        logs = {
+            part: max(log - fall, -np.inf if part[0] == "old" else min(log, 0))
+            for part, log in self.logs.items()
+        }
+        return replace(self, logs=logs, noise=noise)
 
     def stepped(self, slopes: dict[Part, Floats], errors: Floats) -> Gains:
         """After the step of `logs` that best removes the errors, under a standard normal prior on it."""
@@ -173,11 +175,12 @@ class Round:
 
     def _measure_tensor(self, last: RoughFit, precisions: Floats) -> None:
         """Backfitting: the components are refitted to what the last fit's other terms leave."""
-        data, start, targets = self.data, last.mixture.parafac, self.data.y
-        if start:
+        # Until there are components, what looks like a level's noise is mostly they.
+        data, targets, weights = self.data, self.data.y, self.data.influence
+        if last.mixture.parafac:
             own = last.share({name: w for name, w in last.mixture.weights.items() if COMPONENTS in name})
-            targets = last.residuals + own.at(data.levels)[0]
-        if parafac := measure_components(data, targets, precisions, start):
+            targets, weights = last.residuals + own.at(data.levels)[0], precisions
+        if parafac := measure_components(data, targets, weights):
             self._mixture, tasks = replace(self._mixture, parafac=parafac), range(data.n_tasks)
             for mode in tasks:
                 name = term_name(len(data.shape), dict.fromkeys(tasks, COMPONENTS) | {mode: IDENTITY})

@@ -177,15 +177,14 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
     for done in range(MAX_ROUNDS if len(data) >= MIN_VALIDATED and data.n_tasks > 1 and best.loss else 0):
         report("self-measuring", done)
         rounds = [Round(first, fit, seed) for first, fit in zip(firsts, best.fits, strict=True)]
-        noise = best.loss / losses[0]
-        trial = best.followed_by(
-            rounds, replace(best.gains, noise=noise) if settled else best.gains.for_noise(noise)
-        )
+        gains = best.gains.for_noise(best.loss / losses[0])
+        stale, trial = gains.noise < _STALE * best.gains.noise, best.followed_by(rounds, gains)
         # What looked like a level's noise may have been the interaction that this round has found.
         if any(fit.mixture.factors for fit in trial.fits):
             equal = trial.followed_by(rounds, replace(trial.gains, equal_noise=True))
             trial = equal if equal.improves_on(trial) else trial
-        if not settled and (not schedule or trial.loss < best.loss or noise < _STALE * best.gains.noise):
+        # A round that fails is the last, unless its gains were never tuned for this much noise.
+        if (not settled) if trial.loss < best.loss else (stale or not schedule):
             untuned, trial = trial, _tune_gains(rounds, trial)
             settled = not trial.improves_on(untuned)
         losses.append(trial.loss)
