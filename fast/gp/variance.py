@@ -99,7 +99,9 @@ class SampledVariance:
             draws = [system.covariance.draw_observed(np.random.default_rng(seed)) for seed in seeds]
             y = np.array(draws, dtype=np.float64)
             tol = _RESIDUAL / float(np.sqrt(np.mean(y**2)))
-            solutions[seeds] = system.estimate(y, 2 * _RESIDUAL) if self._rough else checked_solve(system, y, tol)
+            solutions[seeds] = (
+                system.estimate(y, 2 * _RESIDUAL) if self._rough else checked_solve(system, y, tol)
+            )
 
         each(solve, self._groups(math.ceil(self._samples / system.batch_size)))
         return solutions

@@ -17,7 +17,7 @@ from convexmtl.fast.linalg.subspace_iteration import leading_span
 _BLOCK = 2**19  # entries of Z built at a time
 _SPARE = 6  # directions of subspace iteration beyond those wanted
 _NEGLIGIBLE = 1e-12  # of the largest eigenvalue: rounding error
-_MAX_LOCAL = 8
+_MAX_LOCAL = (8, 32)  # columns per level, of a matrix and of a tensor, whose rank r spreads over r² products
 _MAX_CELL = 1e5  # the largest eigenvalue that is taken out of one cell, so that float32 can undo it
 _LOCAL_MEMORY = 2**23  # numbers in `local_gram`
 
@@ -56,7 +56,10 @@ class Subspace:
         self.left = bases[self.axis]
         local = np.array([isinstance(term[self.axis], Diagonal) for term in terms], bool)
         sizes = np.array([shares[self.axis] @ kernels.diagonal_at(term[self.axis]) for term in terms])
-        others, room = cells.others(self.axis), min(_MAX_LOCAL, _LOCAL_MEMORY // len(self.left) // rank)
+        others, room = (
+            cells.others(self.axis),
+            min(_MAX_LOCAL[len(cells.modes) > 2], _LOCAL_MEMORY // len(self.left) // rank),
+        )
         own_columns = _leading_products(spectra, others, sizes * local, room if local.any() else 0)
         columns = [*dict.fromkeys(own_columns + _leading_products(spectra, others, sizes, 3 * rank))]
         self._columns = dict(zip(others, np.array(columns).T, strict=True))
