@@ -138,7 +138,7 @@ def test_self_measuring_rounds_are_the_slides_formulas(monkeypatch):
 def test_splits_hold_out_disjoint_observations():
     data = low_rank((20, 20), 100, rank=1, noise=1)
     splits = data.splits(1 / 3, 3, np.random.default_rng(0))
-    assert len(np.unique([split.test.y for split in splits])) == 100
+    assert len(np.unique(np.concatenate([split.test.y for split in splits]))) == 100
     for split in splits:
         assert_array_equal(np.sort([*split.train.y, *split.test.y]), np.sort(data.y))
 
@@ -177,7 +177,7 @@ def test_kernel_features_reproduce_the_centred_kernel():
 @pytest.mark.parametrize("informative", [False, True])
 def test_the_pattern_is_kept_only_where_it_predicts(informative, monkeypatch):
     """Odd and even rows favour different columns. Their slopes differ too, or else slopes are at random."""
-    monkeypatch.setattr(schedule, "MIN_PRUNED", 0)
+    monkeypatch.setattr(schedule, "_HELD_OUT", (100, 20_000))
     rng = np.random.default_rng(0)
     odd = np.arange(400) % 2
     X = np.argwhere(rng.random((400, 20)) < np.where(odd[:, None] == np.arange(20) // 10, 0.5, 0.1))

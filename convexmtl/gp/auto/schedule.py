@@ -24,7 +24,6 @@ from convexmtl.progress import report, track
 
 MAX_ROUNDS = 15
 MIN_VALIDATED = 50  # observations; fewer cannot tell one round from another
-MIN_PRUNED = 20_000  # cells; fewer cannot tell whether the pattern helps, and are quick in any case
 N_FOLDS = 5  # of a small table, each of whose rows is held out once
 _SMALL = 500  # cells, below which three folds give too few errors to calibrate on
 _HELD_OUT = (2_000, 20_000)  # cells: as few as can tune the gains, and as many as still help
@@ -164,8 +163,9 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
     splits = _splits(data, rng)
     fits = [RoughFit(s.train, maximise_evidence(s.train, guess, seed, "validation weights")) for s in splits]
     best = Trial(Gains(), fits, [split.test for split in splits])
-    # The pattern makes most of the features, and may have nothing to do with the targets.
-    for mode, features in enumerate(guess.features if data.n_cells >= MIN_PRUNED else ()):
+    # The pattern makes most of the features, and may have nothing to do with the targets. A table small
+    # enough to need several splits cannot tell, and is quick in any case.
+    for mode, features in enumerate(guess.features if len(splits) == 1 else ()):
         if PATTERN_BLOCKS[0] in features.names and not best.improves_on(
             plain := best.without(PATTERN_BLOCKS, mode)
         ):

@@ -52,7 +52,7 @@ def pattern_blocks(levels: Ints, shape: Shape, sides: Sequence[Blocks] | None = 
 
 
 def _overdispersed(counts: Ints, filled: float) -> bool:
-    """Whether the counts vary more than if cells were drawn alike, by three deviations of Fisher's index of dispersion."""
+    """Whether the counts vary more than if all cells were as likely: Fisher's index, by three deviations."""
     counts = counts[counts > 0]
     return bool(counts.var() > counts.mean() * (1 - filled) * (1 + 3 * math.sqrt(2 / len(counts))))
 
