@@ -110,7 +110,7 @@ def _splits(
     n_folds, enough = int(settings.cv), enough_held_out(rows.design.x.shape[1], start=start)
     # With about one row a task, holding out rows is holding out tasks.
     whole = not training.grouped and TASKS_PER_FOLD * n_folds <= n_tasks < rows.counts.sum() / 1.5
-    folds = Folds.of(few, n_folds, settings.seed, whole_tasks=whole, enough=enough)
+    folds = Folds.of(few, n_folds, settings.seed, whole_tasks=bool(whole), enough=enough)
     return folds.splits(rows), folds.splits(few)
 
 

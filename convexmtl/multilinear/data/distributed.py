@@ -16,12 +16,10 @@ import numpy as np
 import pandas as pd
 
 from convexmtl import progress
-from convexmtl.columns.copies import fingerprints
 from convexmtl.columns.frames import is_dask
 from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.data.usable_rows import Roles, Survey, UsableRows
 from convexmtl.multilinear.data.targets import numeric_targets
 from convexmtl.multilinear.data.training import (
     Training,
@@ -31,6 +29,7 @@ from convexmtl.multilinear.data.training import (
     piloted,
     with_folds,
 )
+from convexmtl.multilinear.data.usable_rows import Roles, Survey, UsableRows
 from convexmtl.multilinear.settings import Settings
 
 MAX_REDUCED_ENTRIES = 200_000_000
@@ -60,13 +59,14 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
         return survey, layout, pilot
 
     survey, layout, pilot = begin()
-    if settings.wishes is not None and _has_copies(pilot):
-        prints = partitions.map(
-            lambda table, _: [fingerprints(table.frame, table.targets)], partial(reduce, add)
-        )
-        first = first_copies(*map(np.concatenate, zip(*prints, strict=True)), survey)
-        if not (kept := first == np.arange(len(first))).all():
-            masks = np.split(kept, np.cumsum([len(x) for x, _ in prints[:-1]]))
+    if (
+        settings.wishes is not None
+        and (first_copies(pilot.fingerprints(), survey) != np.arange(len(pilot))).any()
+    ):
+        prints = partitions.map(lambda table, _: [table.fingerprints()], partial(reduce, add))
+        x, targets, weights = map(np.concatenate, zip(*prints, strict=True))
+        if not (kept := first_copies((x, targets, weights), survey) == np.arange(len(x))).all():
+            masks = np.split(kept, np.cumsum([len(each[0]) for each in prints[:-1]]))
             partitions = _Partitions(roles, list(zip(delayed, masks, strict=True)))
             survey, layout, pilot = begin()
 
@@ -76,7 +76,8 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
         def reduce_part(table: UsableRows, start: int) -> list[Rows]:
             return [work(_folded(table, start, settings).rows(layout))] if len(table) else []
 
-        return partitions.map(reduce_part, partial(_join, join))[0]
+        joined: list[Rows] = partitions.map(reduce_part, partial(_join, join))
+        return joined[0]
 
     whole = pilot_share(layout, survey) >= 1
     return Training(layout, pilot, None if whole else read, survey.least, survey.weight / sum(survey.sizes))
@@ -132,12 +133,6 @@ def _run[T](job: Callable[[UsableRows, int], T], roles: Roles, part: Any, kept: 
 
 def _folded(table: UsableRows, start: int, settings: Settings) -> UsableRows:
     return with_folds(table, start + np.arange(table.observed.sum()), settings)
-
-
-def _has_copies(pilot: UsableRows) -> bool:
-    """Whether a pass to look for copies could find any."""
-    x, y = fingerprints(pilot.frame, pilot.targets)
-    return bool(pd.Series(x ^ y.view(np.int64)).duplicated().any())
 
 
 def _join(join: Callable[[Rows], Rows], parts: list[list[Rows]]) -> list[Rows]:

@@ -50,9 +50,9 @@ class Order:
 def _places(kind: str, listed: tuple[str, ...], labels: list[Any]) -> Floats:
     keys = pd.Series([label_key(label) for label in labels], dtype=object)
     if kind == "listed":
-        return keys.map({key: k for k, key in enumerate(listed)}).to_numpy(float)
+        return np.asarray(keys.map({key: k for k, key in enumerate(listed)}), np.float64)
     if kind == "number":
         return pd.to_numeric(keys, errors="coerce").replace([np.inf, -np.inf], np.nan).to_numpy(float)
     starts = keys.where(keys.map(lambda key: bool(_DATE.match(key)))).str.partition("/").get(0, keys)
     dates = pd.to_datetime(starts, format="mixed", utc=True, errors="coerce")
-    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
+    return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats
 
@@ -59,7 +60,7 @@ class Scales:
             x[:, column] -= (1 - pace) * (x[:, column] - last).clip(0)
         return x if self.low is None else x.clip(self.low, self.high, out=x)
 
-    def limited(self, x: Floats, clear: Floats, free: Floats) -> Self:
+    def limited(self, x: Floats, clear: ArrayLike, free: ArrayLike) -> Self:
         """With limits around the training values `x`, but for the columns where `free` is true.
 
         A `clear` effect of evenly spread values is followed for half their range past either end.

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import FeatureEncoder, Levels, as_frame
-from convexmtl.columns.copies import fingerprints, originals
+from convexmtl.columns.copies import originals
 from convexmtl.columns.features import Category
 from convexmtl.columns.labels import factorize
 from convexmtl.columns.summaries import CategorySummary
@@ -22,7 +22,7 @@ from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.order import Order
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.data.usable_rows import Roles, Survey, UsableRows
+from convexmtl.multilinear.data.usable_rows import Fingerprints, Roles, Survey, UsableRows
 from convexmtl.multilinear.effects.wishes import matched
 from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.folds import Split, assign_folds, scrambled, splits_from
@@ -76,9 +76,10 @@ def prepare(
     for side in roles.sides:
         side.check_covers(table.frame[side.column], fitting=True)
     survey = Survey.of(table, roles)  # which refuses what cannot be labels or numbers
-    first = first_copies(*fingerprints(table.frame, table.targets), survey)
-    if settings.wishes is not None and (first != np.arange(len(table))).any():
-        table, first = table.take(first == np.arange(len(table))), None
+    first = first_copies(table.fingerprints(), survey)
+    if thinned := settings.wishes is not None and (first != np.arange(len(table))).any():
+        table = table.take(first == np.arange(len(table)))
+        first = np.arange(len(table))
         survey = Survey.of(table, roles)
     layout = lay_out(settings, tuple(whole.columns.tolist()), roles, survey, names)
     if survey.sizes[0] * len(layout.encoder.names) > MAX_ENCODED_ENTRIES:
@@ -91,7 +92,7 @@ def prepare(
     )
     if not isinstance(settings.cv, Integral):
         y, source = targets[:, 0] if targets.shape[1] == 1 else targets, table.observed.nonzero()[0]
-        if first is None and hasattr(settings.cv, "split"):  # a splitter must not see the copies
+        if thinned and hasattr(settings.cv, "split"):  # a splitter must not see the copies
             whole, y = whole.iloc[table.source], y[table.source]
             groups = None if groups is None else np.asarray(groups)[table.source]
         else:
@@ -140,16 +141,19 @@ def lay_out(
     return replace(layout, categories=categories, orders=tuple(order for order in orders.values() if order))
 
 
-def first_copies(x: Ints, y: Floats, survey: Survey) -> Ints:
-    """Each row's original. If X is no finer than one task column, rows that agree only show that column's offsets."""
+def first_copies(prints: Fingerprints, survey: Survey) -> Ints:
+    """Each row's original."""
+    (x, y, weights), own = prints, np.arange(len(prints[0]))
     cells = len(pd.unique(x))
-    if (
-        cells in map(len, survey.levels.values())
-        and cells < len(x)
-        and cells == len(pd.unique(x ^ y.view(np.int64)))
+    # If X is no finer than one task column, rows that always agree only show that column's offsets.
+    if cells == len(x) or (
+        cells in map(len, survey.levels.values()) and cells == len(pd.unique(x ^ y.view(np.int64)))
     ):
-        return np.arange(len(x))
-    return originals(x, y)
+        return own
+    first = originals(x, y)
+    return (
+        first if np.allclose(weights[first], weights, atol=0) else own
+    )  # counts of several batches are no copies
 
 
 def with_folds(table: UsableRows, positions: Ints, settings: Settings) -> UsableRows:
@@ -173,7 +177,7 @@ def piloted(table: UsableRows, start: int, layout: Layout, survey: Survey) -> Us
     return table.take(scrambled(keys, 1) < share * 2**31)
 
 
-def _positions(table: UsableRows, first: Ints | None, groups: Any, n_rows: int, stratify: bool) -> Ints:
+def _positions(table: UsableRows, first: Ints, groups: Any, n_rows: int, stratify: bool) -> Ints:
     """The order in which entries go round the folds. A group goes as one, as do copies, and classes in turn."""
     observed = table.observed
     if groups is not None:
@@ -191,4 +195,4 @@ def _positions(table: UsableRows, first: Ints | None, groups: Any, n_rows: int, 
         if stratify
         else np.arange(observed.sum())
     )
-    return np.asarray((grid if first is None else grid[first])[observed])
+    return np.asarray(grid[first][observed])

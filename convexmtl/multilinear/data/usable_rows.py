@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import Levels, find_columns
+from convexmtl.columns.copies import fingerprints
 from convexmtl.columns.frames import as_numbers, as_weights
 from convexmtl.columns.sides import SideTable, join, side_tables
 from convexmtl.columns.summaries import Summary, summarise
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
+
+type Fingerprints = tuple[Ints, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,10 @@ class UsableRows:
     @property
     def observed(self) -> np.typing.NDArray[np.bool_]:
         return ~np.isnan(self.targets)
+
+    def fingerprints(self) -> Fingerprints:
+        """What tells copies: a hash of X, the target, and the weight."""
+        return *fingerprints(self.frame, self.targets), self.weights
 
     def take(self, rows: np.typing.NDArray[np.bool_]) -> Self:
         if rows.all():

@@ -129,7 +129,7 @@ class Curve:
             right = np.searchsorted(self.knots, places).clip(1, len(self.knots) - 1)
             before, after = places - self.knots[right - 1], self.knots[right] - places
             distance += (before * after / (before + after)).clip(0)
-        return np.nan_to_num(self.growth * distance ** (3 if self.kind == "spline" else 1), nan=1.0)
+        return np.where(np.isnan(places), 1.0, self.growth * distance ** (3 if self.kind == "spline" else 1))
 
 
 @dataclass(frozen=True)

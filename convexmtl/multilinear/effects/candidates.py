@@ -103,8 +103,8 @@ class Candidates:
         modes = [k for k in self.varied if k < self.design.n_modes]
         leading = self._leading(strengths)
         yield from self.usual()
-        for per in filter(self._crossed, combinations(modes, 3)):
-            yield self.term(per, None, "offsets", PLAUSIBLE)
+        for triple in filter(self._crossed, combinations(modes, 3)):
+            yield self.term(triple, None, "offsets", PLAUSIBLE)
         for j in sorted(self.curved, key=lambda j: -strengths[j])[
             : max(SCREENED_CELLS // len(self.design), LEADING_FEATURES)
         ]:

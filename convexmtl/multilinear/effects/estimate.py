@@ -106,9 +106,8 @@ class Effects:
     @cached_property
     def left_out(self) -> Floats:
         """Each row's z, had the row been left out."""
-        return self.response - (self.response - self.fitted) / (
-            1 - self.fit.leverages.clip(max=MOST_LEVERAGE)
-        )
+        kept = 1 - self.fit.leverages.clip(max=MOST_LEVERAGE)
+        return np.asarray(self.response - (self.response - self.fitted) / kept)
 
     def guess(self, terms: Sequence[Additive]) -> Floats:
         """Variances to start other terms from. A new shared trend or walk starts as large as the largest offsets."""

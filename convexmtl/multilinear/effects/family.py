@@ -93,7 +93,9 @@ class Family:
         if self.link == "logit":
             return np.asarray((linked + self.shift) / np.sqrt(1 + math.pi / 8 * variance))
         if self.link == "log":
-            return linked + self.shift + np.minimum(variance * self.units.scale[0] ** 2 / 2, MOST_LIFT)
+            return np.asarray(
+                linked + self.shift + np.minimum(variance * self.units.scale[0] ** 2 / 2, MOST_LIFT)
+            )
         return linked
 
     def inverse(self, linked: Floats) -> Floats:

@@ -106,7 +106,7 @@ class Selection:
         layout, effects, design = self.layout, self.effects, self.effects.rows.design
         residuals, weights = effects.response - effects.fitted, effects.weights
         fitted = effects.predictor(covariance=False).terms
-        kept, seasons = [], {}
+        kept, seasons = list[int](), dict[int, list[float]]()
         for k, order in enumerate(layout.orders):
             places, ranks = np.unique(design.places[:, k], return_inverse=True)
             own = residuals + sum(each(design) for each in fitted if each.term.per == (order.mode,))

@@ -58,7 +58,7 @@ class Readable:
     def coef_(self) -> pd.DataFrame:
         """Each task's slopes. Without curves, a prediction is its task's offset plus these times the raw features."""
         # scikit-learn's selectors would take these columns for those of X. Refused, they use feature_importances_.
-        if sys._getframe(1).f_globals["__name__"].startswith("sklearn.feature_selection"):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
             raise AttributeError("coef_ has a column per encoded feature, not per column of X")
         tasks, names = (
             self._possible(len(self._fitted.layout.encoder.names) + 1),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,14 +26,11 @@ def shared_curves(fit: Fit) -> dict[Hashable, pd.DataFrame]:
     logarithms = {each.column: each for each in layout.scales.logarithms}
     owners = {span[0]: column.name for column, span in layout.encoder.spans}
     for j in sorted({*logarithms, *(index for index in curves if index < n_features)}):
-        u = np.linspace(*(curves[j].knots[[0, -1]] if j in curves else (-_DEVIATIONS, _DEVIATIONS)), _POINTS)
+        low, high = curves[j].knots[[0, -1]] if j in curves else (-_DEVIATIONS, _DEVIATIONS)
+        u = np.linspace(low, high, _POINTS)
         design = layout.at_centre(np.zeros((_POINTS, len(layout.task_shape)), np.int64))
         design.x[:, j] = u
-        band = _band(
-            fit,
-            design,
-            lambda term, j=j: not term.per and (term.reads == (j,) or isinstance(term.basis, Linear)),
-        )  # type: ignore[misc]
+        band = _band(fit, design, partial(_shared_on, j))
         values = logarithms[j].inverse(u) if j in logarithms else u
         found[owners[j]] = band.assign(value=layout.encoder.centres[j] + layout.encoder.scales[j] * values)
     for k, order in enumerate(layout.orders):
@@ -100,6 +98,10 @@ def _band(fit: Fit, design: Design, chosen: Callable[[Additive], bool]) -> pd.Da
     return with_interval(
         target_unit(fit) * estimate, target_unit(fit) * np.sqrt(variance), pd.RangeIndex(n_rows)
     )
+
+
+def _shared_on(column: int, term: Additive) -> bool:
+    return not term.per and (term.reads == (column,) or isinstance(term.basis, Linear))
 
 
 def _curves(fit: Fit) -> dict[int, Curve]:

@@ -67,13 +67,10 @@ def summarise_model(model: Model, owner: str) -> ModelSummary:
     fits = dict(zip(map(str, model.classes), model.fits, strict=True))
     return ModelSummary(
         f"{title}, each class against the rest",
-        pd.concat(
-            shared_slopes(fit).rename(lambda each, name=name: f"{name}: {each}") for name, fit in fits.items()
-        ),
-        pd.concat(
-            variance_table(fit).query("variance > 0").rename(lambda each, name=name: f"{name}: {each}")
-            for name, fit in fits.items()
-        ).reset_index(),
+        pd.concat([shared_slopes(fit).add_prefix(f"{name}: ", axis=0) for name, fit in fits.items()]),
+        pd.concat([variance_table(fit).add_prefix(f"{name}: ", axis=0) for name, fit in fits.items()])
+        .query("variance > 0")
+        .reset_index(),
         {f"{name}: {key}": choice for name, fit in fits.items() for key, choice in _choices(fit).items()},
         [f"{name}: {sentence}" for name, fit in fits.items() for sentence in _certificates(fit)],
     )
