@@ -12,7 +12,7 @@ from convexmtl.fast import cores
 from convexmtl.intervals import Calibration
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects
+from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects, solidity
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.forecasting import Backtest, damped, persistences
 from convexmtl.multilinear.effects.links import with_smearing
@@ -69,7 +69,9 @@ def calibrate(
 
     def use(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0) -> Use:
         deviations = np.sqrt(noise_at(family, rows.design, z, noise) / rows.weights + variance + extra)
-        calibration = Calibration.of(residuals(family, rows, z) / deviations)
+        calibration = Calibration.of(
+            residuals(family, rows, z) / deviations, solidity(rows) if len(rows) else None
+        )
         if family.poisson:  # the quantiles are those of the cube root, but the deviation is that of y
             pearson = rows.y / np.exp(z + rows.design.offset).clip(1e-100) - 1
             calibration = replace(

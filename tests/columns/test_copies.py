@@ -31,6 +31,19 @@ def test_rows_that_agree_by_chance_are_observations_and_pasted_ones_are_not(seed
         assert find(pd.concat([frame, frame]), np.r_[y, y]).tolist() == 2 * list(range(900)), name
 
 
+def test_neither_a_row_number_nor_rounding_hides_a_copy():
+    frame, y = tables(0)["measurements"]
+    twice = pd.concat([frame, frame.astype({"x": "f4"})]).assign(
+        row=range(1800), name=[f"r{k}" for k in range(1800)]
+    )
+    assert find(twice, np.r_[y, y.round(6)]).tolist() == 2 * list(range(900))
+
+
+def test_a_price_that_stays_for_some_days_is_no_copy():
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=600)})
+    assert find(days, np.random.default_rng(0).normal(size=100).repeat(6)).tolist() == list(range(600))
+
+
 @pytest.mark.parametrize("name", ["measurements", "replicates", "ratings"])
 def test_a_part_pasted_many_times(name):
     frame, y = tables(0)[name]

@@ -58,6 +58,12 @@ def test_the_model_is_continuous_in_a_weight():
     assert rms(light - plain) < 0.1
 
 
+def test_rows_of_vanishing_weight_are_as_good_as_dropped():
+    table, y, new, _ = crossed(300, 0)
+    faint = MultilinearRegressor(TASKS).fit(table, y, np.where(np.arange(300) < 150, 1e-4, 1))
+    assert rms(faint.predict(new) - MultilinearRegressor(TASKS).fit(table[150:], y[150:]).predict(new)) < 0.1
+
+
 def test_weights_are_precisions():
     rng = np.random.default_rng(0)
     group, sizes = np.arange(900) % 150, rng.integers(1, 400, 900)

@@ -147,6 +147,13 @@ def test_the_link_is_that_of_the_data(link):
     assert MultilinearRegressor("g").fit(table, np.exp(z) if link == "log" else z + 4).link_ == link
 
 
+def test_rare_counts_are_not_taken_for_overdispersed_ones():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": rng.integers(100, size=1000), "x": rng.normal(size=1000)})
+    mean = np.exp(rng.normal(-1.5, 1, 100)[table["g"]] + table["x"] / 2)
+    assert rms(np.log(MultilinearRegressor("g").fit(table, rng.poisson(mean)).predict(table) / mean)) < 0.75
+
+
 def test_amounts_that_pile_up_at_zero_are_never_predicted_below_it():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"g": rng.integers(10, size=300), "x": rng.normal(size=300)})

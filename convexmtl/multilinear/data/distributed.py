@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl import progress
+from convexmtl.columns.copies import identifiers
 from convexmtl.columns.frames import is_dask
 from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
@@ -63,7 +64,8 @@ def prepare(settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any)
         settings.wishes is not None
         and (first_copies(pilot.fingerprints(), survey) != np.arange(len(pilot))).any()
     ):
-        prints = partitions.map(lambda table, _: [table.fingerprints()], partial(reduce, add))
+        ignored = identifiers(pilot.frame)
+        prints = partitions.map(lambda table, _: [table.fingerprints(ignored)], partial(reduce, add))
         x, targets, weights = map(np.concatenate, zip(*prints, strict=True))
         if not (kept := first_copies((x, targets, weights), survey) == np.arange(len(x))).all():
             masks = np.split(kept, np.cumsum([len(each[0]) for each in prints[:-1]]))

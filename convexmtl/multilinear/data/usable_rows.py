@@ -88,9 +88,9 @@ class UsableRows:
     def observed(self) -> np.typing.NDArray[np.bool_]:
         return ~np.isnan(self.targets)
 
-    def fingerprints(self) -> Fingerprints:
+    def fingerprints(self, ignored: Sequence[Hashable] | None = None) -> Fingerprints:
         """What tells copies: a hash of X, the target, and the weight."""
-        return *fingerprints(self.frame, self.targets), self.weights
+        return *fingerprints(self.frame, self.targets, ignored), self.weights
 
     def take(self, rows: np.typing.NDArray[np.bool_]) -> Self:
         if rows.all():

@@ -35,7 +35,10 @@ SHORT_ORDER, FILLED = (
     128,
     0.2,
 )  # a longer order gets curves per level only if the levels fill this share of it
-SLOPES_PRIOR = 0.3, 3.0  # shared slopes explain about this share of the noise's variance, within a factor e³
+SLOPES_PRIOR = (
+    1.0,
+    1.5,
+)  # shared slopes explain about as much as the noise; and the deviation of the log of that
 FLAT = math.log(1e6), 1e-2  # a prior that leaves slopes as good as unpenalised
 
 

@@ -23,6 +23,7 @@ SETTLED = 0.05  # PQL ends when z moves by this share of the noise
 MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
 LEAST_RESIDUAL = 0.05  # of the rows, in degrees of freedom that the noise keeps
 MOST_LEVERAGE = 0.995  # past it, 1 − h is lost in the error of h
+FAINT = 0.2  # of a heavy row's weight
 MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
 MOST_LOG_ODDS = 5.0  # the deviation of a term, however separable the classes look
 DISPERSIONS = (
@@ -63,7 +64,7 @@ class Effects:
             if family.poisson:
                 family = replace(family, dispersion=dispersion(rows, z, kept))
             response, weights = family.working(rows, z, noise)
-            fit = _reml(model, rows, family, terms, response, weights, variances, noise, tol)
+            fit = _reml(model, rows, family, terms, response, weights, variances, noise, z, tol)
             step = fit.fitted - (0.0 if z is None else z)
             settled = z is not None and weights @ step**2 <= SETTLED**2 * fit.noise * rows.counts.sum()
             z = fit.fitted if z is None or family.loss.robust else z + step.clip(-MOST_STEP, MOST_STEP)
@@ -127,7 +128,15 @@ class Effects:
     def refit(self, response: Floats, weights: Floats) -> Self:
         """With the variances estimated again. A row of weight 0 is held out."""
         fit = _reml(
-            self.model, self.rows, self.family, self.terms, response, weights, self.variances, self.noise
+            self.model,
+            self.rows,
+            self.family,
+            self.terms,
+            response,
+            weights,
+            self.variances,
+            self.noise,
+            None,
         )
         return replace(self, fit=fit, response=response, weights=weights)
 
@@ -157,6 +166,7 @@ def _reml(
     weights: Floats,
     variances: Floats,
     noise: float,
+    z: Floats | None,
     tol: float = TOLERANCE,
 ) -> MixedFit:
     centres, deviations = np.reshape([term.prior or (0.0, np.inf) for term in terms], (-1, 2)).T
@@ -164,7 +174,7 @@ def _reml(
         response,
         weights,
         noise=1.0 if family.loss.binary else None,
-        n_observations=rows.counts.sum() if rows.counts.max() > 1 else None,
+        n_observations=None if family.loss.binary else _observations(rows, response, weights, z),
         start=variances / noise if noise else None,
         prior=(
             centres - (0.0 if family.loss.binary else np.log(weights.sum() / rows.counts.sum())),
@@ -183,6 +193,23 @@ def _reml(
     return fit
 
 
+def _observations(rows: Rows, response: Floats, weights: Floats, z: Floats | None) -> float:
+    """The rows that count in the likelihood. A faint one does only as far as it is as noisy as its weight says.
+
+    Otherwise rows whose weights tend to 0 would go on dividing the noise among them.
+    """
+    counts, solid = rows.counts * (weights > 0), solidity(rows)
+    squares = weights * (response - (np.average(response, weights=weights) if z is None else z)) ** 2
+    noise = squares @ solid / (counts @ solid or 1.0)
+    return float(counts @ solid + min(counts @ (1 - solid), squares @ (1 - solid) / (noise or 1.0)))
+
+
+def solidity(rows: Rows) -> Floats:
+    """1 for a row of ordinary weight, and falling to 0 with the weight of a faint one."""
+    each = rows.weights / rows.counts
+    return np.asarray((each / (FAINT * np.quantile(each, 0.9))).clip(max=1))
+
+
 def _kept(weights: Floats, fit: MixedFit) -> Floats:
     """About 1 − leverage: the share of its noise's variance that a row's residual keeps. Heavy rows keep the least."""
     scale = fit.freedom.sum() / weights.sum()
@@ -192,15 +219,15 @@ def _kept(weights: Floats, fit: MixedFit) -> Floats:
 
 
 def dispersion(rows: Rows, z: Floats | None, kept: Floats | float = 1.0) -> float:
-    """The α for which residuals have the most even size, in units of √(μ + α μ²); by Laplace's likelihood."""
+    """The α for which residuals have the most even size, in units of √(μ + α μ²): Carroll and Ruppert's pseudo-likelihood."""
     typical = float(rows.y.mean()) or 1.0
     if z is None:
         return 1 / typical
     mean = np.exp(z + rows.design.offset).clip(1e-6 * typical)
-    sizes = np.abs(rows.y - mean) * np.sqrt(rows.weights / kept)
+    squares = (rows.y - mean) ** 2 * rows.weights / kept
 
     def misfit(alpha: float) -> float:
-        deviations = np.sqrt(mean + alpha / typical * mean**2)
-        return float(np.log(np.mean(sizes / deviations) + 1e-300) + np.log(deviations).mean())
+        variances = mean + alpha / typical * mean**2
+        return float(np.log(np.mean(squares / variances) + 1e-300) + np.log(variances).mean())
 
     return float(min(DISPERSIONS, key=misfit) / typical)

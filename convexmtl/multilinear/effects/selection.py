@@ -97,8 +97,7 @@ class Selection:
             ]
             if number and not entered:
                 break
-        if effects.terms is not self.effects.terms or not effects.family.gaussian:
-            effects = Effects.of(rows, effects.family, kept, effects)
+        effects = Effects.of(rows, effects.family, kept, effects)
         return replace(self, layout=_limited(layout, effects, curved), effects=effects)
 
     def _ordered(self) -> tuple[Layout, Effects, dict[int, list[float]]]:
