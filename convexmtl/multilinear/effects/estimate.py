@@ -226,8 +226,17 @@ def dispersion(rows: Rows, z: Floats | None, kept: Floats | float = 1.0) -> floa
     mean = np.exp(z + rows.design.offset).clip(1e-6 * typical)
     squares = (rows.y - mean) ** 2 * rows.weights / kept
 
-    def misfit(alpha: float) -> float:
-        variances = mean + alpha / typical * mean**2
-        return float(np.log(np.mean(squares / variances) + 1e-300) + np.log(variances).mean())
+    variances = [mean + alpha / typical * mean**2 for alpha in DISPERSIONS]
+    noises = np.array([np.mean(squares / each) for each in variances])
+    misfits = np.log(noises + 1e-300) + [np.log(each).mean() for each in variances]
+    misfits[1:][noises[1:] < _least_noise(rows.y, mean)] = np.inf
+    return float(DISPERSIONS[np.argmin(misfits)] / typical)
 
-    return float(min(DISPERSIONS, key=misfit) / typical)
+
+def _least_noise(y: Floats, mean: Floats) -> float:
+    """Where the target is mostly 0, its variance is at least its mean times the size of an event.
+
+    Without this bound, fitted zeros look like the gamma's small amounts, and drive the fit further down.
+    """
+    events = y[(y > 0) & (mean <= np.quantile(mean[y == 0], 0.9))] if not y.all() else y[:0]
+    return 0.75 * float(np.median(events)) if len(events) else 0.0
