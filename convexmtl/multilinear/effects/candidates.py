@@ -22,6 +22,10 @@ USUAL, PLAUSIBLE, RARE = 0.0, 2.0, 4.0
 FEW_ROWS = 60.0  # hurdles rise by this over the number of rows, since REML overfits tiny tables
 WIDTHS = {"trend": 1, "spline": 8, "walk": 24, "season": 12}  # the most columns of a curve
 WIDEST_WALK = 160  # columns of the walk that all tasks share along a time
+MOST_WORK, NARROW = (
+    1e8,
+    32,
+)  # flops to factorise the slopes per level; and the features that get them past that
 REPEATING = 0.05  # of the pairs of levels, for them to get offsets
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
@@ -80,7 +84,7 @@ class Candidates:
             *filter(None, splines),
         ]
 
-    def usual(self) -> Iterator[Additive]:
+    def usual(self, strengths: Floats) -> Iterator[Additive]:
         """Slopes per level, and offsets for the pairs of levels that repeat."""
         modes = [k for k in self.varied if k < self.design.n_modes]
         for per in combinations(modes, 2):
@@ -89,6 +93,9 @@ class Candidates:
         for k in modes:
             for indicators in (False, True):
                 if own := [j for j in self.varying((k,)) if self.layout.encoder.indicators[j] == indicators]:
+                    sizes = np.bincount(self.design.groups((k,))[0]).clip(max=len(own))
+                    if len(own) * float(sizes @ sizes) > MOST_WORK:  # the others are left to the tensor
+                        own = sorted(sorted(own, key=lambda j: -strengths[j])[:NARROW])
                     what = "slopes on indicators" if indicators else "slopes"
                     yield self.term((k,), Linear(tuple(own)), what, USUAL)
 
@@ -105,7 +112,7 @@ class Candidates:
         """
         modes = [k for k in self.varied if k < self.design.n_modes]
         leading = self._leading(strengths)
-        yield from self.usual()
+        yield from self.usual(strengths)
         for triple in filter(self._crossed, combinations(modes, 3)):
             yield self.term(triple, None, "offsets", PLAUSIBLE)
         for j in sorted(self.curved, key=lambda j: -strengths[j])[
@@ -156,16 +163,24 @@ class Candidates:
         room = math.ceil(len(self.design) / len(self.design.groups(per)[1]))
         n_places = self._n_places(index)
         periods = self.seasons.get(index, ())
+        # A pair's curves are factorised together with all those of its levels, so they are kept few and narrow.
         # Within one turn of a cycle, a season is the smooth part, and comes back where a spline would run off.
         one_turn = any(np.ptp(self.design.input(index)) < period for period in periods)
-        for kind, least in (("trend", 2), ("spline", math.inf if one_turn else 3), ("walk", 4)):
+        for kind, least in (
+            ("trend", 2),
+            ("spline", math.inf if one_turn or len(per) > 1 else 3),
+            ("walk", 4),
+        ):
             # A walk follows each value on its own, so a feature needs several rows at each.
             repeats = len(self.design) >= ROWS_PER_PLACE * n_places or not per
             if n_places >= least and (ordered or kind == "spline" or (kind == "walk" and repeats)):
                 width = WIDEST_WALK if kind == "walk" and not per and self._is_time(index) else WIDTHS[kind]
                 extra = 0.0 if ordered or kind != "walk" else PLAUSIBLE
                 yield self.term(
-                    per, self._curve(index, kind, min(width, 2 * room)), f"{kind} in {name}", hurdle + extra
+                    per,
+                    self._curve(index, kind, min(width, 2 * room if len(per) < 2 else max(room // 2, 2))),
+                    f"{kind} in {name}",
+                    hurdle + extra,
                 )
         for period in periods:
             yield self.term(

@@ -64,7 +64,7 @@ def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, 
     if not others or not plain.multiplicative:
         return plain.selection.finish()
     log = begin(others[0])
-    if log.evenness > plain.evenness + DECISIVE and log.errors.mean() < plain.errors.mean():
+    if log.evenness > plain.evenness + DECISIVE and log.beats(plain):
         return log.selection.finish()
     plain, log = (_Trial(each.selection.finish(), rows) for each in (plain, log))
     return (log if log.beats(plain) else plain).selection
@@ -134,11 +134,18 @@ class _Trial:
 
 
 def with_smearing(family: Family, rows: Rows, held_out: Floats) -> Family:
-    """A fit to log y gives medians. Scale them so that held-out predictions add up to the targets, after Duan."""
-    if family.link != "log" or not family.gaussian:
+    """A fit on the log scale gives medians. Scale them so that held-out predictions add up to the targets, after Duan.
+
+    Poisson's loss gives means but for its shrinkage, so there only what is beyond a standard error is made up.
+    """
+    if family.link != "log" or family.loss.robust or not rows.y.any():
         return family
     medians = np.exp(family.linked(held_out, rows.design))
-    return replace(family, shift=math.log((rows.weights @ rows.y) / (rows.weights @ medians)))
+    shift = math.log((rows.weights @ rows.y) / (rows.weights @ medians))
+    error = family.poisson * float(
+        np.linalg.norm(rows.weights * (rows.y - medians)) / (rows.weights @ rows.y)
+    )
+    return replace(family, shift=shift * max(1 - error**2 / (shift**2 or 1.0), 0))
 
 
 def _line(x: Floats, y: Floats) -> Floats:

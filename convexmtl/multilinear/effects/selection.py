@@ -80,7 +80,11 @@ class Selection:
             if self.wishes.terms is None and number == 1:
                 fresh += candidates.radial(_strengths(effects))
                 # Beside the offsets the score test runs low for these, so where they are small REML is asked anyway.
-                small = (term for term in candidates.usual() if _size(term, rows) <= SMALL * len(rows))
+                small = (
+                    term
+                    for term in candidates.usual(_strengths(effects))
+                    if _size(term, rows) <= SMALL * len(rows)
+                )
                 fresh += (term for term in small if term.name not in {*tried, *(each.name for each in fresh)})
             if not fresh and number:
                 break
