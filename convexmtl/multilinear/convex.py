@@ -54,6 +54,8 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
     tolerances = Tolerances.of(few, pose.loss, n_held_out, start=start)
     thin = thin_modes(rows.design) if settings.form is None and not effects_alone else []
+    # With features and one row a task, the empty tasks are only holes among the rows.
+    imputing &= not rows.design.x.size or any(split.whole.any() for split in splits) or not settings.refine
     candidates = settings.candidates(layout.mode_names, problem.shape, imputing=imputing, thin=thin)
     if settings.refine and not start and len(rows) > FEW_ROWS:
         candidates = candidates[-1:]

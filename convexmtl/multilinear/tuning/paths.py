@@ -16,6 +16,7 @@ from convexmtl.multilinear.settings import Candidate
 from convexmtl.multilinear.tuning.scoring import Score
 from convexmtl.multilinear.tuning.tolerances import Tolerances
 
+FIRST_STEP = 2**-0.5  # however coarse the path, as a faint tensor is best just below alpha_max
 LEAST_ALPHA = 1e-4  # of alpha_max
 ROUGH = 1e-2  # the accuracy of alpha_max, which is then an upper bound
 ZERO = Constraint(0.0)
@@ -86,7 +87,7 @@ def steps_down(
         alphas = ridge_ceiling(whole) * step ** (2 * steps)
     else:
         top = alpha_max(whole, norm, tol=ROUGH)
-        alphas = top * step**steps
+        alphas = top * FIRST_STEP * step ** (steps - 1)
     below = alphas[alphas > 0].tolist()
     return [top or 1.0, *below], [ZERO, *map(Penalty, below)]
 
