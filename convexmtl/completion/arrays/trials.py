@@ -19,6 +19,7 @@ from convexmtl.fast.gp import Holes
 
 TOL = 1e-4  # the last solve's relative residual: far less than the noise
 _PILOT = 2**16  # entries, in the part of a larger array on which the scale and the order are chosen
+_LARGE = 2**18  # entries, from which the draws add little noise, and the held-out entries little news
 _DITHER = 1e-3  # deviations of noise, added while measuring, so that no variance is driven to 0
 _FAR = 10.0  # deviations: a mean further from 0 is an origin, and no size
 _LOG_GAIN = 0.05  # that logarithms must bring: they suit the stationary kernels better than the measured ones
@@ -26,11 +27,12 @@ _FIRST_ROUNDS, _LAST_RATES = 4, (0.6, 0.4, 0.25)  # a falling rate averages out 
 _RATE, _MOST_ROUNDS = 0.7, 30
 _PATIENCE, _PROGRESS = 4, 0.003  # rounds end when so many in a row take less than this share off the error
 _POOLED, _DRAWS = 6, 16  # the draws behind a variance: of the last rounds, and more if error bars are wanted
-_SPIKE, _SPIKES_GAIN = (
-    15.0,
+_SPIKE = 15.0  # times the median surprise: ten deviations
+_SPIKES_SHARE, _SPIKES_GAIN = (
+    1 / 3,
     0.1,
-)  # times the median surprise, which is ten deviations; the share of the error to gain
-_FEWEST_TESTED = 30
+)  # of all squared surprises, to be tried; of the error, to be left out
+_FEWEST_TESTED = 30  # held-out entries, for a paired test
 _SIGNIFICANT, _WORTH = 2.0, 0.003  # standard errors, and the share of the error, that an order must gain
 
 
@@ -44,6 +46,10 @@ class _Task:
     power: float
     rng: np.random.Generator
     spikes: Mask | bool = False  # observed, but so far off that they are taken for holes
+
+    @property
+    def is_large(self) -> bool:
+        return self.values.size > _LARGE
 
     @cached_property
     def scale(self) -> Scale:
@@ -135,7 +141,10 @@ def _without_spikes(task: _Task, ordered: list[bool]) -> tuple[_Task, list[Round
     last, seen = rounds[-1], ~task.holes.missing
     surprises = np.abs(last.process.system.surprises(last.mean))
     spikes = surprises > _SPIKE * np.median(surprises[seen])
-    if not (task.held.any() and (spikes & seen).any()):
+    if (
+        not task.held.any()
+        or (surprises[spikes & seen] ** 2).sum() <= _SPIKES_SHARE * (surprises[seen] ** 2).sum()
+    ):
         return task, rounds
     # Held-out spikes are found likewise, or they would come back with the rest.
     whole = np.abs(last.process.system.surprises(np.where(task.held, task.z, last.mean)))
@@ -191,13 +200,15 @@ def _with_order(process: Process, ordered: list[bool]) -> Process:
 def _measure(task: _Task, start: Round) -> tuple[Round, list[Floats]]:
     """Rounds while the held-out error falls: the last of them, and the variances at the holes from the last few."""
     last, variances, least, idle = start.measured().solved(task.rng), list[Floats](), np.inf, 0
+    stationary = task.loss(start.mean)
     for done in count(1):
         progress.report("measuring the kernels", done)
         last = last.improved(_RATE).solved(task.rng)
         variances = [*variances[1 - _POOLED :], last.variance[task.holes.missing]]
         loss = task.loss(last.mean)
-        least, idle = (loss, 0) if loss < (1 - _PROGRESS) * least else (least, idle + 1)
-        if idle == _PATIENCE or done == _MOST_ROUNDS:
+        needed = max(_PROGRESS * loss, (loss - stationary) / 4)  # a model that is behind must be catching up
+        least, idle = (loss, 0) if loss + needed < least else (least, idle + 1)
+        if idle == (_PATIENCE // 2 if task.is_large else _PATIENCE) or done == _MOST_ROUNDS:
             break
     return last, variances
 
@@ -232,7 +243,8 @@ def _with_all_entries(task: _Task, last: Round) -> tuple[Process, Floats, float]
     process = Process(
         last.process.modes, Holes(missing), np.where(missing, last.mean, task.z).astype(np.float32)
     )
-    for rate in progress.track(_LAST_RATES, "taking in the held-out entries", len(_LAST_RATES)):
+    rates = _LAST_RATES[:1] if task.is_large else _LAST_RATES
+    for rate in progress.track(rates, "taking in the held-out entries", len(rates)):
         process = process.solved(task.rng).improved(rate)
     start = np.where(missing, process.filled, task.scale.forward(task.values))
     return process, *process.system.solve(start, TOL)
