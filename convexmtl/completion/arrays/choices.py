@@ -13,34 +13,34 @@ from convexmtl.core.arrays import unfold
 from convexmtl.fast import each
 
 _SPIKE = 15.0  # times the median surprise: ten deviations
-_SPIKES_SHARE = 1 / 3  # of all squared surprises, for leaving them out to be worth a try
+_SPIKES_SHARE = 0.2  # of all squared surprises, for leaving them out to be worth a try
 _SPIKES_GAIN = 0.1  # the share of the error that this must take off
-_LOG_GAIN = 0.05  # that logarithms must bring: they suit the stationary kernels better than the measured ones
+_LOG_GAIN = 0.2  # that logarithms must bring: they suit the stationary kernels better than the measured ones
 _FEWEST_TESTED = 30  # held-out entries, for a paired test
 _SIGNIFICANT, _WORTH = 2.0, 0.003  # standard errors, and the share of the error, that an order must gain
 
 
 def without_spikes(task: Task, ordered: list[bool]) -> tuple[Task, list[Round]]:
-    """The stationary rounds. Entries that the others contradict are left out, if the held-out error then falls."""
+    """The stationary rounds, with wild readings left out if the held-out error then falls.
+
+    The other entries contradict such a reading, and it lies outside their whole range. A real event seldom does both.
+    """
     rounds = task.stationary(ordered)
-    last, seen = rounds[-1], ~task.holes.missing
-    surprises = np.abs(last.process.system.surprises(last.mean))
-    spikes = surprises > _SPIKE * np.median(surprises[seen])
+    last, observed = rounds[-1], ~np.isnan(task.values)
+    surprises = np.abs(last.process.system.surprises(np.where(observed, task.z, last.mean)))
+    suspects = observed & (surprises > _SPIKE * np.median(surprises[observed]))
+    usual = task.z[observed & ~suspects]
+    spikes = suspects & ((task.z < usual.min()) | (task.z > usual.max()))
     if (
         not task.held.any()
-        or (surprises[spikes & seen] ** 2).sum() <= _SPIKES_SHARE * (surprises[seen] ** 2).sum()
+        or (surprises[spikes] ** 2).sum() <= _SPIKES_SHARE * (surprises[observed] ** 2).sum()
     ):
         return task, rounds
-    # Held-out spikes are found likewise, or they would come back with the rest.
-    whole = np.abs(last.process.system.surprises(np.where(task.held, task.z, last.mean)))
-    spikes = (spikes & seen) | (task.held & (whole > _SPIKE * np.median(whole[task.held])))
     other = replace(task, spikes=spikes)
     tried = other.stationary(ordered)
-    before, after = (
-        np.abs(each.errors(r[-1].mean)[~spikes[task.held]]).mean()
-        for each, r in ((task, rounds), (other, tried))
-    )
-    return (other, tried) if after < (1 - _SPIKES_GAIN) * before else (task, rounds)
+    before, after = np.abs(task.errors(last.mean)), np.abs(other.errors(tried[-1].mean))
+    worth = (before - after).sum() > _SPIKES_GAIN * before[~spikes[task.held]].sum()
+    return (other, tried) if worth else (task, rounds)
 
 
 def choose_power(task: Task) -> tuple[Task, list[Round]]:
@@ -49,7 +49,7 @@ def choose_power(task: Task) -> tuple[Task, list[Round]]:
     task, rounds = without_spikes(task, ordered)
     for power in [*POWERS][1:] if task.held.any() and np.nanmin(task.values) >= 0 else []:
         other = replace(task, power=power)
-        tried = other.stationary(ordered, rounds[-1].process)
+        tried = other.stationary(ordered, other.translated(rounds[-1], task))
         if other.misfit(tried[-1].mean) >= (1 - _LOG_GAIN * (power == 0)) * task.misfit(rounds[-1].mean):
             break
         task, rounds = other, tried
@@ -69,7 +69,7 @@ def choose_order(task: Task, last: Round) -> list[bool]:
     errors = np.abs(task.errors(last.mean))
 
     def matters(axis: int) -> bool:
-        without = with_order(replace(last.process, filled=last.mean), [k != axis for k in axes])
+        without = with_order(last, [k != axis for k in axes])
         rise = np.abs(task.errors(without.mean())) - errors
         least = max(_SIGNIFICANT * standard_error(rise) / len(rise), _WORTH * errors.mean())
         return bool(rise.mean() > (-least if smooth[axis] else least))
@@ -77,6 +77,8 @@ def choose_order(task: Task, last: Round) -> list[bool]:
     return each(matters, axes)
 
 
-def with_order(process: Process, ordered: list[bool]) -> Process:
-    modes = (mode if kept else mode.unordered() for mode, kept in zip(process.modes, ordered, strict=True))
-    return replace(process, modes=tuple(modes))
+def with_order(last: Round, ordered: list[bool]) -> Process:
+    modes = (
+        mode if kept else mode.unordered() for mode, kept in zip(last.process.modes, ordered, strict=True)
+    )
+    return replace(last.process, modes=tuple(modes), filled=last.mean)

@@ -15,7 +15,7 @@ from convexmtl.fast.gp import Holes
 _LARGE = 2**18  # entries, from which the draws add little noise, and the held-out entries little news
 _DITHER = 1e-3  # deviations of noise, added while measuring, so that no variance is driven to 0
 _FAR = 10.0  # deviations: a mean further from 0 is an origin, and no size
-_FIRST_ROUNDS = 4  # the spectra have settled by then
+_FIRST_ROUNDS, _FIRST_RATE = 4, 0.8  # the spectra have settled by then
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,14 @@ class Task:
         errors, spread = self.errors(mean), scale.restore(mean[self.held], 0.1)[1] / unit
         return math.sqrt(rms(errors) * np.abs(errors / spread).mean() * np.exp(np.log(spread).mean()))
 
-    def stationary(self, ordered: list[bool], like: Process | None = None) -> list[Round]:
-        """The rounds in the cosines' basis, from the kernels of `like` if there is one."""
-        process = Process.start(self.z, self.holes, ordered)
-        rounds = [replace(process, modes=(like or process).modes).solved(self.rng)]
-        for _ in range(_FIRST_ROUNDS if like is None else _FIRST_ROUNDS // 2):
-            rounds = [rounds[-1], rounds[-1].improved(0.8).solved(self.rng)]
+    def stationary(self, ordered: list[bool], start: Process | None = None) -> list[Round]:
+        """The last two rounds in the cosines' basis. A `start` has the same holes, and spares half of them."""
+        rounds = [(start or Process.start(self.z, self.holes, ordered)).solved(self.rng)]
+        for _ in range(_FIRST_ROUNDS if start is None else _FIRST_ROUNDS // 2):
+            rounds = [rounds[-1], rounds[-1].improved(_FIRST_RATE).solved(self.rng)]
         return rounds
+
+    def translated(self, last: Round, other: Task) -> Process:
+        """The kernels and the filling of a round on the `other` task's scale, as a start on this one's."""
+        filled = self.scale.forward(other.scale.restore(last.mean, 0.0)[0].clip(np.nanmin(self.values)))
+        return replace(last.process, filled=np.where(self.holes.missing, filled, self.z).astype(np.float32))

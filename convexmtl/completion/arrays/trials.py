@@ -39,7 +39,7 @@ def array_trials(
     if part is not values:
         task, rounds = without_spikes(task, ordered)
     elif not all(ordered):
-        rounds = task.stationary(ordered, with_order(rounds[-1].process, ordered))
+        rounds = task.stationary(ordered, with_order(rounds[-1], ordered))
     choices = {
         "scale": POWERS[task.power],
         "ordered": ", ".join(sorted(name for name, used in zip(names, ordered, strict=True) if used))
