@@ -178,7 +178,7 @@ def test_grid_search_over_a_pipeline(ratings):
 
 
 @pytest.mark.parametrize("kernel", ["auto", "self_measuring"])
-@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (8, 8)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (8, 8), (1, 1, 1)])
 def test_degenerate_tables(kernel, shape):
     X = np.tile(np.argwhere(np.ones(shape)), (3, 1))
     mean, std = MultitaskGP(kernel=kernel).fit(X, np.full(len(X), 0.1)).predict(X, return_std=True)

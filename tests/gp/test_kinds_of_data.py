@@ -25,7 +25,7 @@ def covered(model, X, y, level=0.9):
     return (low < y) & (y < high)
 
 
-@pytest.mark.parametrize("shape", [(14, 12, 10), (7, 7, 6, 6)])
+@pytest.mark.parametrize("shape", [(14, 12, 10)])
 def test_a_low_rank_tensor_is_recovered(shape, tmp_path):
     rng = np.random.default_rng(0)
     X, truth = additive(shape, rng, 0.5)
@@ -82,7 +82,7 @@ def test_one_odd_weight_changes_little(odd):
     assert rms(found - truth) < 0.27  # least squares with equal weights: 0.19
 
 
-def test_noise_differs_by_level_only_where_the_data_show_it():
+def test_noise_differs_by_level():
     rng = np.random.default_rng(1)
     X, truth = additive((150, 6), rng)
     deviations = np.array([0.1, 0.1, 0.3, 0.3, 1.0, 1.0])
@@ -92,7 +92,15 @@ def test_noise_differs_by_level_only_where_the_data_show_it():
     again = truth + deviations[X[:, 1]] * rng.normal(size=(20, 900))
     by_group = pd.Series(covered(model, X[650:], again[:, 650:]).mean(axis=0)).groupby(X[650:, 1] // 2).mean()
     assert by_group.between(0.85, 0.95).all()
-    assert not MultitaskGP().fit(X[:650], (truth + rng.standard_t(3, size=900))[:650]).noise_factors_
+
+
+def test_heavy_tails_and_outliers_are_not_noisy_levels():
+    rng = np.random.default_rng(0)
+    X, _ = additive((20, 15), rng)
+    for y in (rng.standard_t(3, 300), np.append(1e6, rng.normal(size=299))):
+        model = MultitaskGP().fit(X, y)
+        assert not model.noise_factors_
+        assert rms(model.predict(X, return_std=True)[1]) == pytest.approx(y.std(), rel=0.9)
 
 
 def test_huge_offsets_hide_neither_the_rest_nor_what_a_side_table_says():

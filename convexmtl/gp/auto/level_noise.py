@@ -16,7 +16,7 @@ type NoiseFactors = dict[int, Floats]  # by mode: one for each level with rows, 
 _PRIOR_DEGREES = 3.0 ** np.arange(
     -1, 6
 )  # ν, from levels with nothing in common to a spread too small to matter
-_SHOWN = 4.0  # log Bayes factor over equal noise, which chance passes in about one table of 400
+_SHOWN = 4.0  # log Bayes factor that Gaussian noise passes in at most one table of 400
 _STEPS = 6  # of EM for σ², which starts from the pooled variance
 _LEAST = 1e-4  # a factor: a level that is fitted exactly must not make the equations singular
 
@@ -40,25 +40,26 @@ def estimate_factors(
     worth = min(_relative_variance(drawn**2) / _relative_variance(squares), 1.0)
     for mode in np.argsort(data.shape[: data.n_tasks]).tolist():  # a column goes before those nested in it
         levels = data.levels[mode]
-        before = old[mode].take(levels, mode="clip") if mode in old else 1.0
-        counts, sums, stays, goes = (
-            np.bincount(levels, each) for each in (None, squares * before, kept, lost)
+        before = squares * (old[mode].take(levels, mode="clip") if mode in old else 1.0)
+        stays, goes = np.bincount(levels, kept)[levels], np.bincount(levels, lost)[levels]
+        degrees = stays / (stays + goes)
+        if not (pooled := float(before.sum() / degrees.sum())):
+            continue
+        factors = np.ones(levels.max() + 2)
+        variances, evidence = _moderated(
+            *(worth * np.bincount(levels, each) for each in (before / pooled, degrees))
         )
-        seen = counts > 0
-        degrees = counts[seen] * stays[seen] / (stays + goes)[seen]
-        pooled = float(sums.sum() / degrees.sum())
-        factors = np.ones(len(counts) + 1)
-        if pooled and (variances := _moderated(worth * sums[seen] / pooled, worth * degrees)) is not None:
-            mean = float(np.average(variances, weights=counts[seen]))
-            factors[:-1][seen], new[mode] = np.maximum(variances / mean, _LEAST), factors
+        if evidence > _SHOWN:
+            mean = float(variances[levels].mean())
+            factors[levels], new[mode] = np.maximum(variances[levels] / mean, _LEAST), factors
             pooled *= mean
-        if pooled and (mode in new or mode in old):
-            squares, scale = squares * before / factors[levels] / pooled, scale * pooled
+        if mode in new or mode in old:
+            squares, scale = before / factors[levels] / pooled, scale * pooled
     return new, scale
 
 
-def _moderated(sums: Floats, degrees: Floats) -> Floats | None:
-    """Each level's variance, for sums whose pooled variance is 1; or None if they may all be equal."""
+def _moderated(sums: Floats, degrees: Floats) -> tuple[Floats, float]:
+    """The levels' variances, whose mean is near 1; and the log Bayes factor of their best prior over the tightest."""
     nu, prior = _PRIOR_DEGREES[:, None], np.ones((len(_PRIOR_DEGREES), 1))
     for _ in range(_STEPS):
         prior = 1 / np.mean((nu + degrees) / (nu * prior + sums), axis=1, keepdims=True)
@@ -69,9 +70,7 @@ def _moderated(sums: Floats, degrees: Floats) -> Floats | None:
         - (nu + degrees) / 2 * np.log(nu * prior + sums),
         axis=1,
     )
-    best, equal = evidence.argmax(), -degrees.sum() / 2 * (np.log(2) + 1)
-    shown = evidence[best] > max(equal, evidence[-1]) + _SHOWN
-    return ((nu * prior + sums) / (nu + degrees))[best] if shown else None
+    return ((nu * prior + sums) / (nu + degrees))[evidence.argmax()], float(evidence.max() - evidence[-1])
 
 
 def _relative_variance(squares: Floats) -> float:

@@ -143,6 +143,8 @@ class Round:
 
     def slopes(self, fit: RoughFit, gains: Gains, test: Observations) -> dict[Part, Floats]:
         """∂ prediction / ∂ log gain_g = k_g α − k C⁻¹ K_g α, at the held-out rows."""
+        if not self.parts:
+            return {}
         system, direct = fit.system, np.zeros((len(self.parts), len(test)))
         pushed = np.zeros((len(self.parts), len(self.data)), system.covariance.dtype)
         for g, part in enumerate(self.parts):

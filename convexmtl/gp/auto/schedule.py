@@ -33,6 +33,7 @@ _BY_CHANCE = 2.0  # squared errors that tuning the gains saves on any held-out s
 _STALE = (
     0.9  # once the noise has fallen to this share, the gains that were tuned for it no longer judge a round
 )
+_QUIETER = 3.0  # times less noise than the splits' mean, which chance seldom gives even a tiny table
 _LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
 _REFITTING_STEPS = 4  # of the evidence on all rows, from the weights of most of them
 _REPLAYED = 2  # rounds on all rows, after which the measured features have taken in those held out
@@ -76,9 +77,12 @@ class Trial:
         return other.loss - self.loss > max(least * self.loss, MIN_NOISE)
 
     def standardised_errors(self) -> Floats:
+        """A split that holds out an outlier has far less noise than the final fit will: that is not counted twice."""
+        least = np.mean([fit.mixture.unexplained for fit in self.fits]) / _QUIETER
         return np.concatenate(
             [
                 standardised_errors(fit.system, test, fit.errors(test), precisions(test, fit.mixture.factors))
+                * np.sqrt(min(fit.mixture.unexplained / least, 1))
                 for fit, test in self.pairs
             ]
         )
@@ -186,7 +190,7 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
         # A round that fails is the last, unless its gains were never tuned for this much noise.
         if (not settled) if trial.loss < best.loss else (stale or not schedule):
             untuned, trial = trial, _tune_gains(rounds, trial)
-            settled = not trial.improves_on(untuned)
+            settled = trial is untuned
         losses.append(trial.loss)
         if not trial.improves_on(best):
             break
@@ -220,7 +224,7 @@ def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
     for _ in range(_MAX_STEPS if slopes else 0):
         trial = best.followed_by(rounds, best.gains.stepped(slopes, best.errors), similar=True)
         if not trial.improves_on(best):
-            return min(best, trial, key=lambda each: each.loss)
+            break
         best = trial
     return best
 
