@@ -20,13 +20,13 @@ class Rows:
     tasks: Ints
     task_shape: Shape
 
-    def take(self, rows: Ints) -> "Rows":
+    def take(self, rows: Ints) -> Rows:
         return Rows(self.x[rows], self.y[rows], self.tasks[rows], self.task_shape)
 
-    def sample(self, n_rows: int, seed: int = 0) -> "Rows":
+    def sample(self, n_rows: int, seed: int = 0) -> Rows:
         return self.take(np.random.default_rng(seed).permutation(len(self.y))[:n_rows])
 
-    def standardised(self) -> "Rows":
+    def standardised(self) -> Rows:
         """Every column and the target at mean 0 and variance 1. A constant column stays as it is."""
         spread = self.x.std(axis=0)
         x = np.where(spread > 0, (self.x - self.x.mean(axis=0)) / np.where(spread > 0, spread, 1), self.x)
@@ -56,10 +56,10 @@ def restaurant(folder: Path) -> Rows:
     return _rows(restaurant_table(folder), "rating", ["aspect", "consumer"])
 
 
-def movielens(folder: Path, part: str) -> pd.DataFrame:
-    """Columns user, film and rating of `ua.base` or `ua.test`; labels count from 1."""
+def movielens(folder: Path, part: str, split: str = "ua") -> pd.DataFrame:
+    """Columns user, film and rating of a split's "base" or "test"; labels count from 1."""
     names = ["user", "film", "rating"]
-    return pd.read_csv(folder / "ml-100k" / f"ua.{part}", sep="\t", names=names, usecols=range(3))
+    return pd.read_csv(folder / "ml-100k" / f"{split}.{part}", sep="\t", names=names, usecols=range(3))
 
 
 def _rows(table: pd.DataFrame, target: str, tasks: list[str]) -> Rows:

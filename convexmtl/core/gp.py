@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from convexmtl.core.arrays import Floats, Ints, Shape, as_floats, as_integer, as_levels, as_positive
 from convexmtl.core.kernels import Kernel, Term, as_kernel
 
-Kernels = Iterable[Sequence[ArrayLike | Kernel]]
-Points = Sequence[
+type Kernels = Iterable[Sequence[ArrayLike | Kernel]]
+type Points = Sequence[
     NDArray[Any]
 ]  # checked rows of features, if the problem has any; then each task mode's levels
 

@@ -60,8 +60,8 @@ class Diagonal:
         return f"Diagonal({len(self):,} levels)"
 
 
-Kernel = Floats | LowRank | Diagonal
-Term = tuple[Kernel, ...]  # one kernel for each mode
+type Kernel = Floats | LowRank | Diagonal
+type Term = tuple[Kernel, ...]  # one kernel for each mode
 
 
 def as_kernel(kernel: ArrayLike | Kernel, name: str) -> Kernel:

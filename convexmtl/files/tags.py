@@ -20,7 +20,7 @@ ESTIMATORS = {
     "MultilinearClassifier": Estimator(
         "multilinear.classifier:MultilinearClassifier", "multilinear.version1:migrate"
     ),
-    "MultitaskGP": Estimator("gp.estimator:MultitaskGP", "gp.version1:migrate"),
+    "MultitaskGP": Estimator("gp.estimator:MultitaskGP", "gp.format1:migrate"),
     "MultitaskImputer": Estimator("completion.imputer:MultitaskImputer"),
 }
 

@@ -22,7 +22,7 @@ from convexmtl.gp import slides
 from convexmtl.gp.auto import schedule
 from convexmtl.gp.auto.level_noise import precisions
 from convexmtl.gp.auto.offsets import LargeOffsets
-from convexmtl.gp.blocks.attributes import SIDE_RANK
+from convexmtl.gp.blocks.side_features import SIDE_RANK
 from convexmtl.gp.describing import describe_fit
 from convexmtl.gp.predictive import GPModel
 from convexmtl.gp.storage import StoredPosterior
@@ -97,7 +97,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         posterior = solve_gp(problem, tol=tol, start=tuned.residuals / noise, samples=samples)
 
         model = GPModel(
-            frame.columns.tolist(),
+            [*frame.columns],
             grid.axes,
             centre + whole_unit * shift,
             whole_unit * unit,
@@ -179,7 +179,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.tasks_ = list(model.axes)
         self.n_features_in_ = len(model.columns)
         self.n_rows_ = len(self.problem_.y) if facts["copies"] is None else int(facts["copies"].sum())
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in model.columns):
             self.feature_names_in_ = np.array(model.columns, dtype=object)
         self.levels_ = {
@@ -201,9 +201,7 @@ class MultitaskGP(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         terms = pd.DataFrame(list(facts["variances"]), columns=[f"{mode} kernel" for mode in modes])
         terms["variance"] = squared * np.array([*facts["variances"].values()])
         self.terms_ = terms.sort_values("variance", ascending=False, ignore_index=True, kind="stable")
-        self.history_ = model.unit * pd.Series(facts["history"], dtype=float, name="rmse").rename_axis(
-            "round"
-        )
+        self.history_ = pd.Series(model.unit * np.array(facts["history"]), name="rmse").rename_axis("round")
         return self
 
     def _grid(self, frame: pd.DataFrame, y: Any, sample_weight: Any) -> TrainingGrid:

@@ -85,7 +85,7 @@ class Observations:
         levels = tuple(each[chosen] for each in self.levels)
         return replace(self, levels=levels, y=self.y[chosen], weights=self.weights[chosen])
 
-    def splits(self, share: float, count: int, rng: np.random.Generator) -> list[HeldOut]:
+    def splits(self, share: float, count: int, rng: np.random.Generator) -> list[CellSplit]:
         """`count` splits, each holding out a different `share` of the cells, or of the rows if cells are few.
 
         A cell's repeats stay together: those left in would predict the others, whatever the kernels.
@@ -95,13 +95,13 @@ class Observations:
         order = rng.permutation(units.max() + 1)
         folds = np.argsort(order)[units] // (share * len(order))
         return [
-            HeldOut(self.take(np.flatnonzero(folds != k)), self.take(np.flatnonzero(folds == k)))
+            CellSplit(self.take(np.flatnonzero(folds != k)), self.take(np.flatnonzero(folds == k)))
             for k in range(count)
         ]
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class CellSplit:
     """Kernels see the targets of `train` alone, so that none in `test` reaches what it scores."""
 
     train: Observations

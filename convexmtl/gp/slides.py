@@ -17,8 +17,8 @@ from convexmtl.core.arrays import Floats, describe, fold, unfold
 from convexmtl.core.errors import TooLargeError
 from convexmtl.fast.gp import System
 from convexmtl.gp.blocks.spectra import squared_distances
-from convexmtl.gp.observations import HeldOut, Observations
-from convexmtl.gp.tuned import Tuned, calibrated, standardised_errors
+from convexmtl.gp.observations import CellSplit, Observations
+from convexmtl.gp.tuned import TunedKernels, calibrated, standardised_errors
 from convexmtl.intervals import Calibration
 from convexmtl.progress import report
 
@@ -78,7 +78,9 @@ def rounds(data: Observations, setting: Setting, sides: Sequence[Floats | None])
         filled = np.where(counts > 0, observed, grid)
 
 
-def tune(kind: str, data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator) -> Tuned:
+def tune(
+    kind: str, data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator
+) -> TunedKernels:
     """σ² and λ by three-fold cross-validation, and the number of rounds by a validation set of 5 %."""
     labels = tuple(size - 1 for size in data.shape)
     if max(labels) > MAX_LEVELS or math.prod(labels) > MAX_LEVELS**2:
@@ -94,7 +96,7 @@ def tune(kind: str, data: Observations, sides: Sequence[Floats | None], rng: np.
     n_rounds, losses, scale, shape = _stop_early(kind, data.splits(share, 1, rng)[0], setting, distances)
     fit = next(islice(rounds(data, setting, distances), n_rounds - 1, None))
     bandwidths = {"self": setting.self_bandwidth, "side": setting.side_bandwidth}
-    return Tuned(
+    return TunedKernels(
         [(scale * fit.kernels[0], *fit.kernels[1:])],
         scale * setting.noise,
         {(kind.replace("_", "-"),) * len(labels): scale},
@@ -107,7 +109,7 @@ def tune(kind: str, data: Observations, sides: Sequence[Floats | None], rng: np.
 
 
 def _cross_validate(
-    kind: str, data: Observations, distances: Sequence[Floats | None], folds: list[HeldOut]
+    kind: str, data: Observations, distances: Sequence[Floats | None], folds: list[CellSplit]
 ) -> Setting:
     """The best point of a grid with steps of 2, whose centre puts λ ‖a − b‖² near 1 for a typical pair.
 
@@ -151,7 +153,7 @@ def _descend(loss: Callable[[Point], float], point: Point) -> Point:
 
 
 def _stop_early(
-    kind: str, split: HeldOut, setting: Setting, distances: Sequence[Floats | None]
+    kind: str, split: CellSplit, setting: Setting, distances: Sequence[Floats | None]
 ) -> tuple[int, list[float], float, Calibration]:
     """The best number of rounds, every round's loss, and the scale and the shape of that round's errors."""
     test, fits = split.test, rounds(split.train, setting, distances)

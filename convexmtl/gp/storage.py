@@ -43,7 +43,7 @@ class StoredPosterior:
             tol,
             samples,
         )
-        vars(self)["posterior"] = posterior
+        self.__dict__["posterior"] = posterior
         return self
 
     @cached_property

@@ -16,7 +16,7 @@ _DRAWS = (2, 16)  # least and most. Where rows are many, f is a small part of th
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedKernels:
     """All in the units of standardised y."""
 
     terms: list[Term]

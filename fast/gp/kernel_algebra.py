@@ -15,13 +15,13 @@ from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 _WIDE = 512  # columns; narrower factors are cheap in any case, and terms may share them
 
 
-class Linear(LowRank):
+class LinearKernel(LowRank):
     """x F xᵀ, for F = basis diag(weights) basisᵀ. Its levels are the rows of x, so features are one more mode.
 
     A `basis` of integers picks those columns.
     """
 
-    def __init__(self, x: Floats, basis: Floats | Ints) -> None:
+    def __init__(self, x: Floats, basis: NDArray[Any]) -> None:
         self.basis = basis
         self.factor = self.projection(x)
         self.weights = np.ones(self.factor.shape[1])
@@ -34,7 +34,7 @@ class Linear(LowRank):
 
 def between_rows(x: Floats, over_features: Iterable[Kernel]) -> list[LowRank]:
     """Each kernel over features as one over the rows of x. Equal bases share their product with x."""
-    made: dict[tuple[int, bytes], Linear] = {}
+    made: dict[tuple[int, bytes], LinearKernel] = {}
     found: list[LowRank] = []
     for kernel in over_features:
         basis: Floats | Ints
@@ -46,7 +46,7 @@ def between_rows(x: Floats, over_features: Iterable[Kernel]) -> list[LowRank]:
             basis = kernel.factor if isinstance(kernel, LowRank) else root(kernel)
             weights = kernel.weights if isinstance(kernel, LowRank) else np.ones(len(kernel))
         if (key := (basis.ndim, basis.tobytes())) not in made:
-            made[key] = Linear(x, basis)
+            made[key] = LinearKernel(x, basis)
         found.append(made[key].reweighted(weights))
     return found
 
@@ -86,9 +86,10 @@ def diagonal_at(kernel: Kernel, where: Any = slice(None)) -> Floats:
 
 
 def prior_variance(terms: Iterable[Term], points: Points) -> Floats:
-    return sum(
-        (math.prod(map(diagonal_at, term, points, strict=True)) for term in terms), np.zeros(len(points[0]))
-    )
+    total = np.zeros(len(points[0]))
+    for term in terms:
+        total += math.prod(map(diagonal_at, term, points, strict=True))
+    return total
 
 
 def sum_times(scaled: Iterable[tuple[Kernel, float]], matrix: Floats) -> Floats:
@@ -144,6 +145,6 @@ def _in_use(kernel: LowRank, where: Any = slice(None)) -> tuple[Floats, Floats]:
     """Some rows of the factor, and the weights, without the runs of zero weight at either end."""
     used = np.flatnonzero(kernel.weights)
     span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-    if isinstance(kernel, Linear) and np.ndim(where) == 2:
+    if isinstance(kernel, LinearKernel) and np.ndim(where) == 2:
         return kernel.projection(where)[:, span], kernel.weights[span]
     return kernel.factor[where, span], kernel.weights[span]

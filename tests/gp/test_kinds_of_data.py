@@ -25,9 +25,8 @@ def covered(model, X, y, level=0.9):
     return (low < y) & (y < high)
 
 
-@pytest.mark.parametrize("shape", [(14, 12, 10)])
-def test_a_low_rank_tensor_is_recovered(shape, tmp_path):
-    rng = np.random.default_rng(0)
+def test_a_low_rank_tensor_is_recovered(tmp_path):
+    rng, shape = np.random.default_rng(0), (14, 12, 10)
     X, truth = additive(shape, rng, 0.5)
     truth += np.prod([rng.normal(size=(n, 2))[each] for n, each in zip(shape, X.T, strict=True)], axis=0).sum(
         1

@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from convexmtl import GPProblem, MultitaskGP, reference
 from convexmtl.gp import slides
-from convexmtl.gp.auto import rounds, schedule
+from convexmtl.gp.auto import schedule, self_measuring
 from convexmtl.gp.auto.evidence import first_guess, maximise_evidence
+from convexmtl.gp.auto.parafac import measure_components
 from convexmtl.gp.blocks.pattern import pattern_blocks
 from convexmtl.gp.blocks.relevance import LevelFeatures
 from convexmtl.gp.blocks.spectra import kernel_features, principal_components
-from convexmtl.gp.observations import HeldOut, Observations
+from convexmtl.gp.observations import CellSplit, Observations
 
 
 def low_rank(shape, n, rank, noise, seed=0):
@@ -107,16 +108,16 @@ def test_learned_weights_are_as_likely_as_the_true_ones():
 
 
 def test_the_slopes_of_a_round_are_its_finite_differences(monkeypatch):
-    monkeypatch.setattr(rounds, "TOL", 1e-6)
-    monkeypatch.setattr(rounds, "ROUGH_TOL", 1e-6)
+    monkeypatch.setattr(self_measuring, "TOL", 1e-6)
+    monkeypatch.setattr(self_measuring, "ROUGH_TOL", 1e-6)
     split = low_rank((30, 25), 500, rank=2, noise=0.3).splits(0.2, 1, np.random.default_rng(0))[0]
     first = learned(split.train, random_traits())
-    this = rounds.Round(first, rounds.RoughFit(split.train, first), seed=0)
-    slopes = this.slopes(fit := this.fit(rounds.Gains(), None), rounds.Gains(), split.test)
+    this = self_measuring.MeasuringRound(first, self_measuring.RoughFit(split.train, first), seed=0)
+    slopes = this.slopes(fit := this.fit(self_measuring.Gains(), None), self_measuring.Gains(), split.test)
     assert len(slopes) == 9
     for part, slope in slopes.items():
         down, up = (
-            this.fit(rounds.Gains({part: s}), fit.residuals).errors(split.test) for s in (-0.05, 0.05)
+            this.fit(self_measuring.Gains({part: s}), fit.residuals).errors(split.test) for s in (-0.05, 0.05)
         )
         assert_allclose(slope, (down - up) / 0.1, atol=1e-3)
 
@@ -155,7 +156,7 @@ def test_held_out_targets_never_reach_the_kernels(kernel, monkeypatch):
     """The held-out targets are pure noise, which only a kernel that had seen them could predict."""
     data, rng = low_rank((40, 30), 900, rank=2, noise=0.1), np.random.default_rng(0)
     data.y[600:] = rng.normal(size=300)
-    split = HeldOut(data.take(np.arange(600)), data.take(np.arange(600, 900)))
+    split = CellSplit(data.take(np.arange(600)), data.take(np.arange(600, 900)))
     monkeypatch.setattr(Observations, "splits", lambda *_: [split])
     tuned = (
         schedule.tune(data, [None, None], rng)
@@ -203,3 +204,22 @@ def test_a_pattern_is_described_only_if_it_is_not_random(shape):
     pattern = pattern_blocks(cells[cells[:, 0] % 2 == cells[:, 1] % 2], shape)[0]["pattern"]
     odd = np.arange(shape[0]) % 2 - 0.5
     assert max(abs(np.corrcoef(odd, column)[0, 1]) for column in pattern.T) > 0.9
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((20, 30, 10), 0), ((20, 30, 10), 3), ((7, 7, 6, 5, 5), 2)])
+def test_cp_components_have_the_true_rank_and_directions(shape, rank):
+    rng = np.random.default_rng(0)
+    levels, factors = (
+        rng.integers(shape, size=(1_500, len(shape))).T,
+        [rng.normal(size=(n, rank)) for n in shape],
+    )
+    y = np.prod([each[at] for each, at in zip(factors, levels, strict=True)], axis=0).sum(axis=1)
+    y += rng.normal(size=shape[0])[levels[0]] + 0.2 * rng.normal(size=1_500)
+    data = Observations(tuple(levels), y, tuple(n + 1 for n in shape), np.ones(1_500))
+    found = measure_components(data, y, data.weights)
+    assert (len(found.variances) if found else 0) == rank
+    for true, fitted in zip(factors, found.factors if found else (), strict=False):
+        cosines = (
+            true.T @ fitted[:-1] / np.outer(np.linalg.norm(true, axis=0), np.linalg.norm(fitted, axis=0))
+        )
+        assert np.abs(cosines).max(axis=1).min() > 0.98

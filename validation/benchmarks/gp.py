@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.stats import norm
 
 from convexmtl import GPProblem, MultitaskGP, UnseenLabelWarning, fast
 from convexmtl.core.arrays import Floats
@@ -37,9 +36,11 @@ def side_tables(folder: Path) -> dict[str, pd.DataFrame]:
     }
 
 
-def fit_movielens(folder: Path, kernel: str, *, side: bool = True) -> tuple[MultitaskGP, float, float]:
-    """The model tuned and fitted on `ua.base`, its RMSE on `ua.test`, and the seconds that both took."""
-    train, test = movielens(folder, "base"), movielens(folder, "test")
+def fit_movielens(
+    folder: Path, kernel: str, *, side: bool = True, split: str = "ua"
+) -> tuple[MultitaskGP, float, float]:
+    """The model tuned and fitted on a split's base, its RMSE on its test, and the seconds that both took."""
+    train, test = movielens(folder, "base", split), movielens(folder, "test", split)
     model = MultitaskGP(TASKS, side=side_tables(folder) if side else None, kernel=kernel)
     with warnings.catch_warnings(action="ignore", category=UnseenLabelWarning):  # two films have no ratings
         predictions, seconds = timed(lambda: model.fit(train[TASKS], train["rating"]).predict(test[TASKS]))
@@ -58,7 +59,9 @@ def slides(folder: Path) -> str:
 def default(folder: Path) -> str:
     train, test, side = movielens(folder, "base"), movielens(folder, "test"), side_tables(folder)
     model, rmse, seconds = fit_movielens(folder, "auto")
-    (mean, std), std_seconds = timed(lambda: model.predict(test[TASKS], return_std=True))
+    (low, high), std_seconds = timed(lambda: model.predict_interval(test[TASKS], 0.9))
+    covered = 100 * test["rating"].between(low, high).mean()
+    _, u1_rmse, u1_seconds = fit_movielens(folder, "auto", split="u1")
     _, bare_rmse, bare_seconds = fit_movielens(folder, "auto", side=False)
     peer, peer_seconds = timed(lambda: gp_peers.myfm_predictions(train, test, side))
     million = train[TASKS].sample(1_000_000, replace=True, random_state=0)
@@ -67,10 +70,11 @@ def default(folder: Path) -> str:
         ['`kernel="auto"`, side tables', f"{rmse:.4f}", duration(seconds)],
         ['`kernel="auto"`, ratings alone', f"{bare_rmse:.4f}", duration(bare_seconds)],
         ["myFM, implicit and side features", f"{_rmse(peer, test['rating']):.4f}", duration(peer_seconds)],
+        ['`kernel="auto"`, side tables, on the `u1` split', f"{u1_rmse:.4f}", duration(u1_seconds)],
     ]
     return (
         f"{table(['model', 'RMSE', 'time, tuning included'], rows)}\n\n"
-        f"With side tables, the 90 % intervals cover {_coverage(mean, std, test['rating'])} of the {len(test):,} "
+        f"On `ua` with side tables, the 90 % intervals cover {covered:.1f} % of the {len(test):,} "
         f"test ratings, and take {duration(std_seconds)} together. A million means take "
         f"{duration(million_seconds)}.\n\n{versions('myfm')}"
     )
@@ -154,10 +158,6 @@ def _compile() -> None:
 
 def _rmse(predictions: Floats, truth: Floats) -> float:
     return float(np.sqrt(np.mean((predictions - truth) ** 2)))
-
-
-def _coverage(mean: Floats, std: Floats, truth: Floats) -> str:
-    return f"{100 * np.mean(np.abs(truth - mean) <= norm.ppf(0.95) * std):.1f} %"
 
 
 PARTS = {"default": default, "slides": slides, "solve": solve, "large": large}

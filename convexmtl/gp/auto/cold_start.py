@@ -14,8 +14,8 @@ from convexmtl.core.arrays import Floats
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 from convexmtl.fast.gp import Surfaces, prior_variance
 from convexmtl.gp.auto.mixture import Mixture
-from convexmtl.gp.blocks.attributes import SIDE_BLOCKS
 from convexmtl.gp.blocks.relevance import CONSTANT
+from convexmtl.gp.blocks.side_features import SIDE_BLOCKS
 from convexmtl.gp.observations import Observations
 from convexmtl.intervals import Calibration
 

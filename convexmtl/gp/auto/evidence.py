@@ -18,9 +18,9 @@ import numpy as np
 from convexmtl.core.arrays import Floats, Reals
 from convexmtl.fast.gp import System
 from convexmtl.gp.auto.level_noise import estimate_factors, precisions
-from convexmtl.gp.auto.mixture import IDENTITY, Mixture, Roles, Weights, term_name
-from convexmtl.gp.blocks.attributes import SIDE_BLOCKS
+from convexmtl.gp.auto.mixture import IDENTITY, Mixture, TermModes, Weights, term_name
 from convexmtl.gp.blocks.relevance import CONSTANT, LevelFeatures
+from convexmtl.gp.blocks.side_features import SIDE_BLOCKS
 from convexmtl.gp.observations import Observations
 from convexmtl.progress import track
 
@@ -39,7 +39,7 @@ _FALLING = 0.8  # a step that takes the noise below this share of itself is not 
 _REFRESH = 4  # steps that share a preconditioner's subspace and the levels' noise
 _MOST_TRIPLES = 5  # task columns up to which every triple gets terms: there are n³ / 6
 
-type Energies = dict[Roles, Floats]  # with an axis over the features of each shared mode
+type Energies = dict[TermModes, Floats]  # with an axis over the features of each shared mode
 
 
 def first_guess(data: Observations, features: Sequence[LevelFeatures]) -> Mixture:
@@ -56,10 +56,10 @@ def first_guess(data: Observations, features: Sequence[LevelFeatures]) -> Mixtur
             for kernel in {*SIDE_BLOCKS} & {*features[mode].names} | {IDENTITY}:
                 names.add(term_name(len(modes), dict.fromkeys(triple, IDENTITY) | {mode: kernel}))
     cell = term_name(len(modes), dict.fromkeys(tasks, IDENTITY))
-    groups = {Roles.of(name).own for name in (*names, cell)}
+    groups = {TermModes.of(name).own for name in (*names, cell)}
     # An identity whose groups hold one row each is the noise, and one with a cell in each is the cells' term.
     sizes = {own: data.codes(own).max() + 1 for own in groups if len(own) > 1}
-    kept = sorted(name for name in names - {cell} if sizes.get(Roles.of(name).own, 0) < data.n_cells)
+    kept = sorted(name for name in names - {cell} if sizes.get(TermModes.of(name).own, 0) < data.n_cells)
     offsets = [name for name in kept if {*name} <= {IDENTITY, CONSTANT} and IDENTITY in name]
     weights = dict.fromkeys(kept, _FIRST_SHARES["features"] / (len(kept) - len(offsets)))
     weights |= dict.fromkeys(offsets, _FIRST_SHARES["identity"] * min(1, 2 / max(len(offsets), 1)))

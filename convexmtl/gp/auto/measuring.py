@@ -21,7 +21,7 @@ _EDGE_STEPS = 6  # of subspace iteration, which is slow beside the flat spectrum
 
 
 @dataclass(frozen=True)
-class Measurement:
+class MeasuredFactors:
     """f ≈ constant + row bias + column bias + interaction, with the variance of each part."""
 
     blocks: tuple[Blocks, Blocks]
@@ -29,7 +29,7 @@ class Measurement:
     interaction_variance: float
 
 
-def measure(data: Observations, fitted: Surfaces, residuals: Floats, precisions: Floats) -> Measurement:
+def measure(data: Observations, fitted: Surfaces, residuals: Floats, precisions: Floats) -> MeasuredFactors:
     """The double-centred fit, plus what low rank is left in the residuals, by its leading singular vectors.
 
     Levels count by their share of the observations, so those that are barely known have little say.
@@ -50,7 +50,7 @@ def measure(data: Observations, fitted: Surfaces, residuals: Floats, precisions:
     strong = s**2 > _FAINT * data.mean_square(residuals)
     u, s, v = u[:, strong], s[strong], v[:, strong]
     row_factors, col_factors = left @ (right.T @ (col_roots * v)), right @ (left.T @ (row_roots * u))
-    return Measurement(
+    return MeasuredFactors(
         ({BIAS: row_bias[:, None], FACTORS: row_factors}, {BIAS: col_bias[:, None], FACTORS: col_factors}),
         (float(data.shares[0] @ row_bias**2), float(data.shares[1] @ col_bias**2)),
         float(s @ s),
@@ -71,7 +71,7 @@ def _missed_factors(data: Observations, residuals: Floats, precisions: Floats) -
     scaled = precisions * residuals * row_scale[rows] * col_scale[cols]
 
     def matrix(values: Floats) -> LinearOperator[Any]:
-        return aslinearoperator(csr_array((values, (rows, cols)), shape=data.shape[:2]))
+        return aslinearoperator(csr_array((values, (rows, cols)), shape=(data.shape[0], data.shape[1])))
 
     signs = np.random.default_rng(0).choice([-1.0, 1.0], len(data))
     edge = leading_svd(matrix(signs * scaled), 1, _EDGE_STEPS)[1].max(initial=0.0)

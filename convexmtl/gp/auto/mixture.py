@@ -22,7 +22,7 @@ type Name = tuple[str, ...]  # of a term: its kernel along each mode
 type Weights = dict[Name, float]
 
 
-class Roles(NamedTuple):
+class TermModes(NamedTuple):
     """The modes whose kernel is the identity, and the one or two with features. The rest are constant.
 
     Terms with the same roles are evaluated together, at about the cost of one.
@@ -32,7 +32,7 @@ class Roles(NamedTuple):
     shared: tuple[int, ...]
 
     @classmethod
-    def of(cls, name: Name) -> Roles:
+    def of(cls, name: Name) -> TermModes:
         """A main effect joins the terms of the first pair that has its mode, as the constant is a feature."""
         varying = [mode for mode, kernel in enumerate(name) if kernel != CONSTANT]
         spare = [mode for mode in range(len(name)) if mode not in varying][: max(2 - len(varying), 0)]
@@ -65,7 +65,8 @@ class Mixture:
         kept, variances = self.features[mode].without(blocks), self.variances()
         weights = {name: weight for name, weight in self.weights.items() if name[mode] not in blocks}
         explained = sum(variances.get(self.main_effect(mode, block), 0.0) for block in blocks)
-        weights[bias] = weights.get(bias := self.main_effect(mode, IDENTITY), 0.0) + explained
+        bias = self.main_effect(mode, IDENTITY)
+        weights[bias] = weights.get(bias, 0.0) + explained
         return replace(
             self, features=(*self.features[:mode], kept, *self.features[mode + 1 :]), weights=weights
         )
@@ -99,15 +100,15 @@ class Mixture:
             if weight
         }
 
-    def slot(self, name: Name) -> tuple[Roles, tuple[int, ...]]:
+    def slot(self, name: Name) -> tuple[TermModes, tuple[int, ...]]:
         """Where a term's weight stands in `tables`."""
-        roles = Roles.of(name)
+        roles = TermModes.of(name)
         return roles, tuple(self.features[mode].names.index(name[mode]) for mode in roles.shared)
 
     @cached_property
-    def tables(self) -> dict[Roles, Floats]:
+    def tables(self) -> dict[TermModes, Floats]:
         """The weights, with an axis over the blocks of each shared mode."""
-        tables: dict[Roles, Floats] = {}
+        tables: dict[TermModes, Floats] = {}
         for name, weight in self.weights.items():
             if weight and COMPONENTS not in name:
                 roles, slot = self.slot(name)
@@ -123,7 +124,7 @@ class Mixture:
                 terms += self.parafac.tangent(name.index(IDENTITY), weight, self._constants)
         return terms
 
-    def terms_of(self, roles: Roles) -> Iterator[Term]:
+    def terms_of(self, roles: TermModes) -> Iterator[Term]:
         """One Kronecker product for each block of the second shared mode, or one in all if there is none."""
         table, kernels = self.tables[roles], list[Kernel](self._constants)
         for mode in roles.own:

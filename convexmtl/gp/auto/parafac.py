@@ -76,7 +76,7 @@ def measure_components(data: Observations, targets: Floats, precisions: Floats) 
     model.sweep(_LAST_SWEEPS)
     sizes = [np.sqrt(shares @ each**2) for shares, each in zip(data.shares, model.factors, strict=False)]
     factors = [each / size for each, size in zip(model.factors, sizes, strict=True)]
-    return Parafac(factors, math.prod(sizes) ** 2) if len(model.variances) else None
+    return Parafac(factors, np.prod(sizes, axis=0) ** 2) if len(model.variances) else None
 
 
 class _AlternatingFit:

@@ -13,12 +13,12 @@ from convexmtl.gp.auto.cold_start import terms_for_all_levels
 from convexmtl.gp.auto.evidence import MIN_NOISE, draw_targets, first_guess, maximise_evidence
 from convexmtl.gp.auto.level_noise import precisions
 from convexmtl.gp.auto.mixture import Mixture
-from convexmtl.gp.auto.rounds import ROUGH_TOL, Gains, Part, RoughFit, Round
-from convexmtl.gp.blocks.attributes import side_blocks
+from convexmtl.gp.auto.self_measuring import ROUGH_TOL, Gains, MeasuringRound, Part, RoughFit
 from convexmtl.gp.blocks.pattern import PATTERN_BLOCKS, pattern_blocks
 from convexmtl.gp.blocks.relevance import LevelFeatures
-from convexmtl.gp.observations import HeldOut, Observations
-from convexmtl.gp.tuned import Tuned, calibrated, standardised_errors
+from convexmtl.gp.blocks.side_features import side_blocks
+from convexmtl.gp.observations import CellSplit, Observations
+from convexmtl.gp.tuned import TunedKernels, calibrated, standardised_errors
 from convexmtl.intervals import Calibration
 from convexmtl.progress import report, track
 
@@ -40,7 +40,7 @@ _REPLAYED = 2  # rounds on all rows, after which the measured features have take
 
 
 @dataclass(frozen=True)
-class Trial:
+class GainsTrial:
     """One setting of the gains, fitted on the training part of every split."""
 
     gains: Gains
@@ -60,19 +60,21 @@ class Trial:
     def pairs(self) -> list[tuple[RoughFit, Observations]]:
         return list(zip(self.fits, self.tests, strict=True))
 
-    def without(self, blocks: Sequence[str], mode: int) -> Trial:
+    def without(self, blocks: Sequence[str], mode: int) -> GainsTrial:
         fits = [RoughFit(fit.data, fit.mixture.without(blocks, mode), fit.residuals) for fit in self.fits]
         return replace(self, fits=fits)
 
-    def followed_by(self, rounds: Sequence[Round], gains: Gains, *, similar: bool = False) -> Trial:
+    def followed_by(
+        self, rounds: Sequence[MeasuringRound], gains: Gains, *, similar: bool = False
+    ) -> GainsTrial:
         """Each split's round, started from its fit here; with that preconditioner's subspace if they are `similar`."""
         fits = [
             each.fit(gains, fit.residuals, fit.system.subspace if similar else None)
             for each, fit in zip(rounds, self.fits, strict=True)
         ]
-        return Trial(gains, fits, self.tests)
+        return GainsTrial(gains, fits, self.tests)
 
-    def improves_on(self, other: Trial) -> bool:
+    def improves_on(self, other: GainsTrial) -> bool:
         least = max(_WORTHWHILE, _BY_CHANCE / len(self.errors))
         return other.loss - self.loss > max(least * self.loss, MIN_NOISE)
 
@@ -101,7 +103,7 @@ class Validated:
 
 
 @cores()
-def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator) -> Tuned:
+def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Generator) -> TunedKernels:
     seed = int(rng.integers(2**32))
     order = np.argsort(data.levels[int(np.argmax(data.shape))], kind="stable")
     data = data.take(order)  # half of the passes over the rows then read them in order
@@ -117,7 +119,7 @@ def tune(data: Observations, sides: Sequence[Floats | None], rng: np.random.Gene
     if len(data) - data.n_cells >= MIN_VALIDATED:  # so many repeats measure the noise better than the scale
         mixture, calibrations["row"] = mixture.with_noise(first.noise), _shape_of_repeats(fit, seed)
     terms, shapes = terms_for_all_levels(first, mixture, data, fit.surface)
-    return Tuned(
+    return TunedKernels(
         terms,
         mixture.noise,
         mixture.variances(),
@@ -149,7 +151,7 @@ def _refit(data: Observations, guess: Mixture, plan: Validated, seed: int) -> tu
     skipped = len(plan.rounds) - len(rounds)
     fit = RoughFit(data, plan.mixtures[skipped] if skipped else first)
     for gains in track(rounds, "final rounds", len(rounds)):
-        fit = Round(first, fit, seed).fit(gains, fit.residuals)
+        fit = MeasuringRound(first, fit, seed).fit(gains, fit.residuals)
     return first, fit
 
 
@@ -166,7 +168,7 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
     guess = replace(guess, features=tuple(map(LevelFeatures.head, guess.features, data.shape, strict=True)))
     splits = _splits(data, rng)
     fits = [RoughFit(s.train, maximise_evidence(s.train, guess, seed, "validation weights")) for s in splits]
-    best = Trial(Gains(), fits, [split.test for split in splits])
+    best = GainsTrial(Gains(), fits, [split.test for split in splits])
     # The pattern makes most of the features, and may have nothing to do with the targets. A table small
     # enough to need several splits cannot tell, and is quick in any case.
     for mode, features in enumerate(guess.features if len(splits) == 1 else ()):
@@ -176,11 +178,11 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
             best = plain
 
     firsts, held_out = [fit.mixture for fit in best.fits], len(best.errors) / len(data)
-    mixtures, schedule, losses = firsts[:1], [], [best.loss]
+    mixtures, schedule, losses = firsts[:1], list[Gains](), [best.loss]
     settled = False  # tuning the gains is most of a round's cost, so it ends once it stops paying
     for done in range(MAX_ROUNDS if len(data) >= MIN_VALIDATED and data.n_tasks > 1 and best.loss else 0):
         report("self-measuring", done)
-        rounds = [Round(first, fit, seed) for first, fit in zip(firsts, best.fits, strict=True)]
+        rounds = [MeasuringRound(first, fit, seed) for first, fit in zip(firsts, best.fits, strict=True)]
         gains = best.gains.for_noise(best.loss / losses[0])
         stale, trial = gains.noise < _STALE * best.gains.noise, best.followed_by(rounds, gains)
         # What looked like a level's noise may have been the interaction that this round has found.
@@ -200,7 +202,7 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
     return Validated(mixtures, schedule, losses, held_out, *calibrated(best.standardised_errors()))
 
 
-def _splits(data: Observations, rng: np.random.Generator) -> list[HeldOut]:
+def _splits(data: Observations, rng: np.random.Generator) -> list[CellSplit]:
     """Fifths of a small table, up to three tenths of a larger one, and a fixed number of a very large one's cells."""
     least, most = _HELD_OUT
     share = 1 / N_FOLDS if data.n_cells < least else min(0.1, most / data.n_cells)
@@ -208,7 +210,7 @@ def _splits(data: Observations, rng: np.random.Generator) -> list[HeldOut]:
     return data.splits(share, count, rng)
 
 
-def _tune_gains(rounds: list[Round], best: Trial) -> Trial:
+def _tune_gains(rounds: list[MeasuringRound], best: GainsTrial) -> GainsTrial:
     """Gauss-Newton steps that share their slopes, which cost a solve per gain where a step costs one."""
     found = [each.slopes(fit, best.gains, test) for each, (fit, test) in zip(rounds, best.pairs, strict=True)]
     slopes: dict[Part, Floats] = {

@@ -13,8 +13,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats, Ints, Shape
 from convexmtl.fast.gp import Entries
-from convexmtl.gp.blocks.attributes import imputed
 from convexmtl.gp.blocks.relevance import Blocks, standardised
+from convexmtl.gp.blocks.side_features import imputed
 from convexmtl.gp.blocks.spectra import kernel_features, leading_svd
 
 PATTERN_BLOCKS = ("pattern", "profile")
@@ -68,7 +68,7 @@ def _profile(blocks: Blocks, shares: Floats) -> Floats:
 
 def _embeddings(cells: Sequence[Ints], shape: Shape) -> dict[int, Floats]:
     """By mode, the direction of each level's row of the incidence matrix, in its leading singular vectors."""
-    found = {}
+    found: dict[int, Floats] = {}
     for mode in range(len(shape) if len(shape) > 2 else len(shape) - 1):  # a matrix gives both of its modes
         incidence = _incidence(cells[mode], cells, shape, mode)
         shuffled = _incidence(np.random.default_rng(0).permutation(cells[mode]), cells, shape, mode)

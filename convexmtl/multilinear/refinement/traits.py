@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.gp.blocks.attributes import side_blocks
+from convexmtl.gp.blocks.side_features import side_blocks
 from convexmtl.gp.blocks.pattern import pattern_blocks
 from convexmtl.gp.blocks.relevance import standardised
 from convexmtl.multilinear.refinement.observed import ObservedTensor

@@ -11,7 +11,7 @@ from convexmtl.core.arrays import Floats, Ints, Reals, Shape
 from convexmtl.fast.gp.operator.fibres import Fibres
 from convexmtl.fast.gp.operator.unfolding import Unfolding
 
-Modes = tuple[int, ...]
+type Modes = tuple[int, ...]
 
 
 class Cells:

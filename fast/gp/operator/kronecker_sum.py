@@ -13,8 +13,8 @@ from convexmtl.core.kernels import Diagonal, Kernel, LowRank, Term
 from convexmtl.fast.gp import kernel_algebra as kernels
 from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.faces import Chain, Face, Factor
-from convexmtl.fast.gp.operator.plan import Order, check_workspace, is_independent, plan
-from convexmtl.fast.gp.operator.surface import Product, Surfaces
+from convexmtl.fast.gp.operator.plan import ContractionOrder, check_workspace, is_independent, plan
+from convexmtl.fast.gp.operator.surface import FaceProduct, Surfaces
 from convexmtl.fast.linalg.sparse_products import padded
 
 
@@ -49,7 +49,7 @@ class KroneckerSum:
         for face in self.faces:
             chains = zip(face.project(sums), face.chains.values(), strict=True)
             products.append(
-                Product(face, [core * chain.variances for core, chain in chains], face.right.matrix)
+                FaceProduct(face, [core * chain.variances for core, chain in chains], face.right.matrix)
             )
         cells = None if self._cell_variances is None else sums * self._cell_variances
         return Surfaces(self.entries, len(values), products, cells)
@@ -74,7 +74,9 @@ class KroneckerSum:
             modes = order.middle + order.right
             units = [self._rounded(order.term[mode]).units ** 2 for mode in modes]
             unpadded = squares[self._chains[t]][:, *(slice(len(each)) for each in units)]
-            scaled = unpadded.reshape(len(sums), *map(len, units)) * reduce(np.multiply.outer, units, 1.0)
+            scaled = unpadded.reshape(len(sums), *map(len, units)) * reduce(
+                np.multiply.outer, units, np.ones(())
+            )
             found[t] = scaled.transpose(0, *np.argsort(modes) + 1)
         return found
 
@@ -85,7 +87,7 @@ class KroneckerSum:
             white = rng.standard_normal((1, len(self._cell_variances)))
             cells = (np.sqrt(self._cell_variances) * white).astype(self.dtype)
         products = [
-            Product(face, [chain.draw(rng) for chain in face.chains.values()], face.right.root)
+            FaceProduct(face, [chain.draw(rng) for chain in face.chains.values()], face.right.root)
             for face in self.faces
         ]
         return Surfaces(self.entries, 1, products, cells)
@@ -107,7 +109,7 @@ class KroneckerSum:
                 variance += (groups.find(points, len(variance)) < 0) * kernels.prior_variance([term], points)
         return variance
 
-    def _add(self, order: Order) -> Chain:
+    def _add(self, order: ContractionOrder) -> Chain:
         """Put a term in its face and its chain, and add its weights to the chain's."""
         term, cells = order.term, self.entries.cells
         *middle, right = [self._rounded(term[mode]) for mode in order.middle + order.right] + (
@@ -140,7 +142,7 @@ class KroneckerSum:
         """Made once for all the terms that share it, with columns of unit size."""
         if (key := kernels.identity(kernel)) not in self._factors:
             assert not isinstance(kernel, Diagonal)
-            project = kernel.projection if isinstance(kernel, kernels.Linear) else None
+            project = kernel.projection if isinstance(kernel, kernels.LinearKernel) else None
             matrix, dense = (kernel.factor, False) if isinstance(kernel, LowRank) else (kernel, True)
             if project and self.dtype == np.float64:  # the features may be too large to copy
                 self._factors[key] = Factor(matrix, np.ones(matrix.shape[1]), dense, project)

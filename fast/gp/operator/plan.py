@@ -14,7 +14,7 @@ MAX_WORKSPACE = 250_000_000  # numbers in the arrays of one product: 2 GB
 
 
 @dataclass(frozen=True)
-class Order:
+class ContractionOrder:
     """`own` are the diagonal modes. `right` is contracted first, if there is one, then `middle` from its end.
 
     Modes whose kernel is constant only scale the term.
@@ -42,7 +42,7 @@ def is_independent(term: Term) -> bool:
     return all(isinstance(kernel, Diagonal) for kernel in term)
 
 
-def plan(cells: Cells, terms: Sequence[Term]) -> dict[int, Order]:
+def plan(cells: Cells, terms: Sequence[Term]) -> dict[int, ContractionOrder]:
     """The cheapest order of each term that couples cells. A face that some term needs is free to the others."""
     options = {
         t: _orders(term)
@@ -51,7 +51,7 @@ def plan(cells: Cells, terms: Sequence[Term]) -> dict[int, Order]:
     }
     paid = {orders[0].face for orders in options.values() if len(orders) == 1}
 
-    def cost(order: Order) -> int:
+    def cost(order: ContractionOrder) -> int:
         fibres = min(len(cells), math.prod(cells.shape[mode] for mode in order.rows))
         second = tuple(mode for mode in order.middle[-1:] if not kernels.is_dense(order.term[mode]))
         return order.width(order.right) * (
@@ -61,7 +61,7 @@ def plan(cells: Cells, terms: Sequence[Term]) -> dict[int, Order]:
     return {t: min(orders, key=cost) for t, orders in options.items()}
 
 
-def check_workspace(cells: Cells, orders: Sequence[Order]) -> int:
+def check_workspace(cells: Cells, orders: Sequence[ContractionOrder]) -> int:
     """The numbers in all cores and in the largest array on the way to them. Too many are refused."""
     cores, passing, allowed = {}, 0, MAX_WORKSPACE
     for order in orders:
@@ -71,7 +71,9 @@ def check_workspace(cells: Cells, orders: Sequence[Order]) -> int:
         ]
         cores[order.face, tuple(kernels.identity(order.term[mode]) for mode in order.middle)] = sizes[0]
         passing = max([passing, *sizes[1:]])
-        if isinstance(order.term[0], kernels.Linear):  # an array as large as the features is no surprise
+        if isinstance(
+            order.term[0], kernels.LinearKernel
+        ):  # an array as large as the features is no surprise
             allowed = max(allowed, 2 * order.term[0].factor.size)
     if (total := sum(cores.values()) + passing) > allowed:
         raise TooLargeError(
@@ -81,11 +83,14 @@ def check_workspace(cells: Cells, orders: Sequence[Order]) -> int:
     return total
 
 
-def _orders(term: Term) -> list[Order]:
+def _orders(term: Term) -> list[ContractionOrder]:
     """One for each mode that can come first. Features must, since their levels are the rows themselves."""
     own = tuple(mode for mode, kernel in enumerate(term) if isinstance(kernel, Diagonal))
     shared = [mode for mode, kernel in enumerate(term) if mode not in own and not kernels.is_constant(kernel)]
     shared.sort(key=lambda mode: len(term[mode]))  # long modes go early, which leaves the fewest fibres
-    firsts = [0] if isinstance(term[0], kernels.Linear) else shared[::-1]
-    orders = [Order(term, own, tuple(mode for mode in shared if mode != first), (first,)) for first in firsts]
-    return orders or [Order(term, own, (), ())]
+    firsts = [0] if isinstance(term[0], kernels.LinearKernel) else shared[::-1]
+    orders = [
+        ContractionOrder(term, own, tuple(mode for mode in shared if mode != first), (first,))
+        for first in firsts
+    ]
+    return orders or [ContractionOrder(term, own, (), ())]

@@ -16,7 +16,7 @@ _BLOCK = 2**16  # entries evaluated at a time, which bounds the memory of their 
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class FaceProduct:
     """left rightᵀ, on the face's unfolding. `left` and `cores` have a first axis that runs over a batch."""
 
     face: Face
@@ -64,7 +64,7 @@ class Surfaces:
 
     entries: Entries
     size: int
-    products: list[Product]
+    products: list[FaceProduct]
     cells: Reals | None
 
     def add_observed(self, out: Reals) -> Reals:

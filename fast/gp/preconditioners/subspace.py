@@ -77,7 +77,7 @@ class Subspace:
         )
         self.pairs: tuple[Ints, Ints] = (first, second)
         self.left = self.left[:, : first.max() + 1].copy()
-        self.right = np.ones((self.unfolding.cols.size, max(second.max() + 1, self.n_local)))
+        self.right = np.ones((self.unfolding.cols.size, max(int(second.max()) + 1, self.n_local)))
         for mode, levels in self.unfolding.cols.levels().items():
             self.right *= bases[mode].take(self._columns[mode][: self.right.shape[1]], 1)[levels]
         self.gram_dtype = precision(float(eigenvalues.max()))
@@ -96,7 +96,7 @@ class Subspace:
             [term[self.axis] for term in shared], self._duals[self.axis][:, : first.max() + 1]
         )
         core = np.zeros(self.gram.shape)
-        for a, b in zip(left, self._projected(shared, second.max() + 1), strict=True):
+        for a, b in zip(left, self._projected(shared, int(second.max()) + 1), strict=True):
             core += _square(a, first) * _square(b, second)
         return core / noise
 
@@ -198,7 +198,7 @@ def _leading_products(
     spectra: Sequence[Floats], modes: Sequence[int], sizes: Floats, count: int
 ) -> list[tuple[int, ...]]:
     """By beam search, the `count` products of one factor from each of `modes` that have the largest variance."""
-    columns: list[tuple[int, ...]] = [()][:count]
+    columns: list[tuple[int, ...]] = [()] if count else []
     products = np.ones((len(sizes), 1))
     for k, mode in enumerate(modes):
         later = math.prod((spectra[other].sum(axis=1) for other in modes[k + 1 :]), start=sizes)

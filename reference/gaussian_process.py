@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, khatri_rao, solve_triangular
 
-from convexmtl.core.arrays import Floats, as_positive
+from convexmtl.core.arrays import Floats, Reals, as_positive
 from convexmtl.core.errors import ConvergenceWarning
 from convexmtl.core.gp import GPProblem, Points, Posterior
 from convexmtl.core.kernels import Diagonal, Kernel, LowRank
@@ -17,7 +17,7 @@ from convexmtl.reference.conic import Program, attempts, check_size
 MAX_SIZE = 4_000_000  # entries of the dense matrices: the kernels, K, and the regression's features
 _BLOCK = 1_000  # means or variances found at a time
 
-Terms = list[list[Floats]]
+type Terms = list[list[Floats]]
 
 
 def solve_gp(problem: GPProblem, *, tol: float = 1e-6, max_size: float = MAX_SIZE) -> Posterior:
@@ -101,7 +101,7 @@ def _covariance(kernels: Terms, first: Points, second: Points) -> Floats:
     return np.asarray(sum(math.prod(map(between, term, first, second, strict=True)) for term in kernels))
 
 
-def _rows(matrix: Floats, where: Floats) -> Floats:
+def _rows(matrix: Floats, where: Reals) -> Floats:
     """A level picks its row, and a row of features combines them."""
     return np.asarray(matrix[where] if where.ndim == 1 else where @ matrix)
 

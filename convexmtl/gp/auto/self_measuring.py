@@ -15,10 +15,10 @@ from convexmtl.fast.gp import KroneckerSum, Subspace, Surfaces
 from convexmtl.gp.auto.evidence import MIN_NOISE, draw_targets
 from convexmtl.gp.auto.level_noise import NoiseFactors, estimate_factors
 from convexmtl.gp.auto.measuring import BIAS, FACTORS, measure
-from convexmtl.gp.auto.mixture import IDENTITY, Mixture, Roles, Weights, term_name
+from convexmtl.gp.auto.mixture import IDENTITY, Mixture, TermModes, Weights, term_name
 from convexmtl.gp.auto.parafac import COMPONENTS, measure_components
-from convexmtl.gp.blocks.attributes import SIDE_BLOCKS
 from convexmtl.gp.blocks.relevance import CONSTANT
+from convexmtl.gp.blocks.side_features import SIDE_BLOCKS
 from convexmtl.gp.observations import Observations
 from convexmtl.gp.predictive import factor_at
 
@@ -38,7 +38,7 @@ type Part = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Gains:
-    """Multiples of `Round.parts`, as logarithms, and a multiple of what the first model leaves unexplained."""
+    """Multiples of `MeasuringRound.parts`, as logarithms, and a multiple of what the first model leaves unexplained."""
 
     logs: dict[Part, float] = field(default_factory=dict)
     noise: float = 1.0
@@ -105,7 +105,7 @@ class RoughFit:
         return estimate_factors(self.data, self.mixture.factors, residuals, drawn, noises)[0]
 
 
-class Round:
+class MeasuringRound:
     """The first model's terms, and more whose features are measured from the last fit.
 
     The weights are `fixed` + Σ_g gain_g `parts`[g]. Each measured part is in proportion to the variance of
@@ -116,7 +116,7 @@ class Round:
         data = self.data = last.data
         self.first, self.fixed, self.parts = first, {}, defaultdict[Part, Weights](dict)
         for name, weight in first.weights.items():
-            varying, own = [k for k, each in enumerate(name) if each != CONSTANT], Roles.of(name).own
+            varying, own = [k for k, each in enumerate(name) if each != CONSTANT], TermModes.of(name).own
             # Terms on side tables keep their weights: labels without rows need them, and validation has none.
             if (
                 name == first.cell
