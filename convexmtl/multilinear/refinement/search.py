@@ -24,7 +24,7 @@ WORTH = 0.001  # of the held-out loss, for a fit to displace an earlier and simp
 _FEWEST_ROWS = 30  # fewer cannot both fit a factor and judge it
 _MOST_MODES = 13  # a core with two directions in each has 8,192 entries
 
-_NOTABLE = 0.02  # of the effects' held-out loss: a gain from which more may be found another way
+_NOTABLE = 0.02  # of the held-out loss: a gain from which more may be found another way
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
 _DOMINANT = 0.8  # of the variance of y: offsets that explain more would drown the other directions
 _FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
@@ -94,7 +94,10 @@ class SchemeSearch:
             improves(Scheme({}, self._apart([*symptoms.shown, *left]), scheme.first))
             if any(isinstance(each, Joint) for each in best.components):
                 improves(together)
-        while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme and improves(larger):
+        while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme:
+            before = judge(best.fitted)
+            if not improves(larger) or judge(best.fitted) > (1 - _NOTABLE) * before:
+                break
             left = symptoms.spikes(best.residuals, best.weights)
         return scheme, best
 

@@ -13,7 +13,7 @@ from convexmtl.multilinear.data.units import Units
 from convexmtl.multilinear.effects.estimate import Effects
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.refinement.backfitting import Backfit
-from convexmtl.multilinear.refinement.last_solve import with_measured
+from convexmtl.multilinear.refinement.last_solve import certified, with_measured
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 from convexmtl.multilinear.refinement.search import SchemeSearch, refinable
 from convexmtl.multilinear.refinement.symptoms import Symptoms
@@ -48,13 +48,13 @@ class LowRankTrial:
         return cls(search, fit) if fit.components else None
 
     @cores()
-    def fill(self, indices: Ints) -> tuple[Floats, Floats]:
-        """The mean and variance of y at `indices`, after `fit` has gone on to take in all the entries."""
+    def fill(self, indices: Ints) -> tuple[Floats, Floats, float]:
+        """The mean and variance of y at `indices`, and the last solve's residual. `fit` takes in all the entries."""
         self.fit.keep_all()
         kernels = [each.term(self.fit.noise) for each in self.fit.components]
         mixed = with_measured(self.fit, kernels, range(indices.shape[1]))
         predictor, design = mixed.predictor(), _design(indices, self.search.grid.task_shape)
-        return predictor(design), predictor.variance(design) + mixed.noise
+        return predictor(design), predictor.variance(design) + mixed.noise, certified(mixed).residual
 
 
 def _design(indices: Ints, shape: Shape) -> Design:
