@@ -22,6 +22,7 @@ def low_rank_trials(values: Floats, held: Mask, axis: int | None, rng: np.random
     held_out = Prediction(*scale.at(held).restore(trial.fit.fitted[held[seen]], trial.fit.noise))
 
     def finish() -> Outcome:
-        return Outcome(held_out, Prediction(*scale.at(~seen).restore(*trial.fill(np.argwhere(~seen)))))
+        mean, variance, residual = trial.fill(np.argwhere(~seen))
+        return Outcome(held_out, Prediction(*scale.at(~seen).restore(mean, variance), residual))
 
     return [Trial("low rank", held_out.mean, finish)]

@@ -25,12 +25,14 @@ _FEWEST_ROWS = 30  # fewer cannot both fit a factor and judge it
 _MOST_MODES = 13  # a core with two directions in each has 8,192 entries
 
 _NOTABLE = 0.02  # of the held-out loss: a gain from which more may be found another way
+_LARGE = 0.1  # one that is worth the slowest fit, of both kinds together
 _MINOR = 0.3  # of what the joint component explains: effects that explain less are taken for a shadow of it
 _DOMINANT = 0.8  # of the variance of y: offsets that explain more would drown the other directions
 _FIRST_RANK, _FIRST_CORE = 16, 700  # to prune from: the most in a mode, and about the most in the core
 _MOST_RANK, _MOST_CORE = 64, 2**_MOST_MODES  # to grow to
 _MOST_NUMBERS = 2**26  # in the posterior covariances of one mode's levels: half a gigabyte
 _ONE_MODE_RANK = 8  # to prune from; it doubles if all survive
+_EXTRA = 3  # directions, for what more rows can show, and as a way round local optima
 _SPARE = 0.25  # of a rank: where the residuals have a spike, pruning so little does not show that it sufficed
 _COLD, _COLD_MATRIX = 0.05, 0.15  # where annealing starts; a matrix has fewer local optima to escape
 
@@ -92,14 +94,14 @@ class SchemeSearch:
         if left and not self.matrix:
             together = replace(scheme, apart=self._apart(left))
             improves(Scheme({}, self._apart([*symptoms.shown, *left]), scheme.first))
-            if any(isinstance(each, Joint) for each in best.components):
+            if scheme.joint and judge(best.fitted) < (1 - _LARGE) * plain:
                 improves(together)
         while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme:
             before = judge(best.fitted)
             if not improves(larger) or judge(best.fitted) > (1 - _NOTABLE) * before:
                 break
             left = symptoms.spikes(best.residuals, best.weights)
-        return scheme, best
+        return self._narrowed(scheme, best), best
 
     def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
         progress.report("measuring the kernels")
@@ -152,6 +154,11 @@ class SchemeSearch:
 
     def _apart(self, modes: Iterable[int]) -> dict[int, int]:
         return {mode: min(self._room(mode), _ONE_MODE_RANK) for mode in modes}
+
+    def _narrowed(self, scheme: Scheme, fit: Backfit) -> Scheme:
+        """With a few directions more than the fit kept, which makes the later fits of a large core much quicker."""
+        found = next((each.mode_ranks for each in fit.components if isinstance(each, Joint)), scheme.joint)
+        return replace(scheme, joint={k: min(rank, found[k] + _EXTRA) for k, rank in scheme.joint.items()})
 
     def _grown(self, scheme: Scheme, fit: Backfit, spare: float) -> Scheme:
         """Twice the rank wherever the fit dropped at most the share `spare` of the directions, if there is room."""

@@ -11,7 +11,7 @@ from convexmtl.multilinear.refinement.remainder import remainder
 from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 # Shares of what the effects leave unexplained.
-_PROMISING = 0.005  # a convex fit that gains less leaves little for a better fit of the same directions
+_PROMISING = 0.01  # a convex fit that gains less leaves little for a better fit of the same directions
 _FAINT = 0.01  # a spike so small is not worth a fit
 _STRONG = 0.05  # a spike or a gain so large may be hiding in the effects too
 
