@@ -26,6 +26,7 @@ MOST_WORK, NARROW = (
     1e8,
     32,
 )  # flops to factorise the slopes per level; and the features that get them past that
+FAINT_ORDER = 0.002  # nats a row
 REPEATING = 0.05  # of the pairs of levels, for them to get offsets
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
@@ -79,7 +80,7 @@ class Candidates:
             *(
                 term
                 for index in self.seasons
-                for term in self.curves((), index, USUAL if self._is_time(index) else PLAUSIBLE)
+                for term in self.curves((), index, USUAL if self._is_time(index) else self._hurdle_along(index))
             ),
             *filter(None, splines),
         ]
@@ -103,7 +104,7 @@ class Candidates:
         """The other curves per level along an order that has one. That one has flattened their score tests."""
         for term in active:
             if term.per and isinstance(term.basis, Curve) and term.basis.linear:
-                yield from self.curves(term.per, term.basis.input, PLAUSIBLE)
+                yield from self.curves(term.per, term.basis.input, self._hurdle_along(term.basis.input))
 
     def further(self, active: Sequence[Additive], strengths: Floats, *, first: bool) -> Iterator[Additive]:
         """Those worth a score test, given the terms so far and each feature's strength.
@@ -230,10 +231,14 @@ class Candidates:
             sparse = long and len(self.design) < FILLED * n_levels * self._n_places(index)
             nested = any(k == order.mode or (k, order.mode) in self.layout.parents for k in per)
             if not (sparse or nested):
-                yield from self.curves(per, index, PLAUSIBLE)
+                yield from self.curves(per, index, self._hurdle_along(index))
 
     def _crossed(self, per: tuple[int, ...]) -> bool:
         return not any(pair in self.layout.parents for pair in permutations(per, 2))
+
+    def _hurdle_along(self, index: int) -> float:
+        """Ids that were given out in turn show a faint order, which is not worth its time."""
+        return PLAUSIBLE + (0.0 if self._is_time(index) else FAINT_ORDER * len(self.design))
 
     def _is_time(self, index: int) -> bool:
         return index in self.seasons and is_time(self.layout.orders[index - self.design.x.shape[1]])
