@@ -87,6 +87,7 @@ RECORDS = {
     "additive term": "multilinear.effects.additive:Additive",
     "fitted term": "multilinear.effects.additive:FittedTerm",
     "linear basis": "multilinear.effects.bases:Linear",
+    "whitened basis": "multilinear.effects.bases:Whitened",
     "curve basis": "multilinear.effects.bases:Curve",
     "product basis": "multilinear.effects.bases:Product",
     "radial basis": "multilinear.effects.bases:Radial",

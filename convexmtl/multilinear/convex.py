@@ -52,7 +52,7 @@ def fit_convex(pose: Pose, layout: Layout, training: Training, settings: Setting
     problem, few = pose.problem(rows), rows if effects_alone else _reduced(pose, rows, training)
     splits, few_splits = _splits(rows, few, training, settings, n_tasks if imputing else 0, start)
     n_held_out = sum(few.counts[split.scored].sum() for split in few_splits)
-    tolerances = Tolerances.of(few, pose.loss, n_held_out, start=start)
+    tolerances = Tolerances.of(few, pose.loss, n_held_out, start=start, automatic=settings.refine)
     thin = thin_modes(rows.design) if settings.form is None and not effects_alone else []
     # With features and one row a task, the empty tasks are only holes among the rows.
     imputing &= not rows.design.x.size or any(split.whole.any() for split in splits) or not settings.refine

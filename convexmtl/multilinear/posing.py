@@ -57,7 +57,7 @@ class Pose:
             if fitted.variance and (max(term.per, default=0) >= design.n_modes or size > MOST_COEFFICIENTS):
                 fixed.append(fitted)
             elif fitted.variance:
-                if term.basis and not isinstance(term.basis, Linear) and term.basis not in starts:
+                if term.basis and type(term.basis) is not Linear and term.basis not in starts:
                     start = first + sum(map(len, starts.values()))
                     starts[term.basis] = range(start, start + width)
                 columns = None if term.basis is None else starts.get(term.basis, term.reads)

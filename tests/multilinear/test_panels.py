@@ -24,6 +24,8 @@ SPELLINGS = {
     "dates as text": lambda k: (pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * k, "D")).dt.strftime(
         "%Y-%m-%d"
     ),
+    "durations": lambda k: pd.to_timedelta(k, "D"),
+    "weeks": lambda k: pd.PeriodIndex.from_ordinals(2600 + k, freq="W"),
     "categories": lambda k: pd.Categorical(
         [f"p{each}" for each in k], [f"p{each}" for each in range(24)], True
     ),

@@ -11,16 +11,17 @@ import pandas as pd
 from convexmtl.columns.labels import factorize, label_key
 from convexmtl.core.arrays import Floats
 
+_DURATION = re.compile(r"-?[0-9]+ days?\b|[0-9]+:[0-9]{2}:[0-9]{2}")
 _DATE = re.compile(r"[0-9]{4}(-[0-9]{2}|-?Q[1-4]$)")
 
 
 @dataclass(frozen=True)
 class Order:
-    """The order of task mode `mode`. Dates count in days. Training labels lie from `first` to `last`."""
+    """The order of task mode `mode`. Dates and durations count in days. Training labels lie from `first` to `last`."""
 
     name: Hashable
     mode: int
-    kind: str  # "number", "date" or "listed"
+    kind: str  # "number", "date", "duration" or "listed"
     listed: tuple[str, ...]
     first: float
     last: float
@@ -30,7 +31,7 @@ class Order:
         """None unless every label has a place."""
         categories = dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else ()
         listed = tuple(map(label_key, categories))
-        for kind in ("number", "date", "listed"):
+        for kind in ("number", "date", "duration", "listed"):
             places = _places(kind, listed, labels.tolist())
             if np.isfinite(places).all():
                 return cls(name, mode, kind, listed, float(places.min()), float(places.max()))
@@ -44,6 +45,8 @@ class Order:
     def labels(self, places: Floats) -> pd.Index[Any]:
         if self.kind == "date":
             return pd.to_datetime(places, unit="D").round("s")
+        if self.kind == "duration":
+            return pd.to_timedelta(places, unit="D").round("s")
         return pd.Index([self.listed[int(k)] for k in places] if self.kind == "listed" else places)
 
 
@@ -53,6 +56,9 @@ def _places(kind: str, listed: tuple[str, ...], labels: list[Any]) -> Floats:
         return np.asarray(keys.map({key: k for k, key in enumerate(listed)}), np.float64)
     if kind == "number":
         return pd.to_numeric(keys, errors="coerce").replace([np.inf, -np.inf], np.nan).to_numpy(float)
-    starts = keys.where(keys.map(lambda key: bool(_DATE.match(key)))).str.partition("/").get(0, keys)
+    if kind == "duration":
+        durations = pd.to_timedelta([key if _DURATION.match(key) else None for key in keys], errors="coerce")
+        return np.asarray(durations / pd.Timedelta(days=1), np.float64)
+    starts = [key.partition("/")[0] if _DATE.match(key) else None for key in keys]  # a week is "first/last"
     dates = pd.to_datetime(starts, format="mixed", utc=True, errors="coerce")
     return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)

@@ -30,7 +30,7 @@ from convexmtl.multilinear.tuning.folds import Split, assign_folds, scrambled, s
 MAX_ENCODED_ENTRIES = 1_000_000_000
 MOST_INDICATORS = 200  # a column with more categories gets an offset for each, and no indicators
 PILOT_ROWS, PILOT_CELLS = 100_000, 20_000_000  # the most entries of a pilot, and the most of its x
-MANY_LEVELS = 100  # in a pilot. Where it can hold so many levels of a column whole, it does
+MANY_LEVELS = 20  # in a pilot. Where it could hold so many of a column's largest level, it takes whole levels
 
 
 class Reader(Protocol):
@@ -173,7 +173,8 @@ def piloted(table: UsableRows, start: int, layout: Layout, survey: Survey) -> Us
     sizes = table.observed.sum(axis=1)
     keys = start + sizes.cumsum() - sizes
     for name, levels in sorted(layout.levels.items(), key=lambda item: len(item[1]))[-1:]:
-        keys = levels.codes(table.frame[name]) if share * len(levels) >= MANY_LEVELS else keys
+        if MANY_LEVELS * max(survey.rows[name].values()) <= share * survey.rows[name].total():
+            keys = levels.codes(table.frame[name])
     return table.take(scrambled(keys, 1) < share * 2**31)
 
 

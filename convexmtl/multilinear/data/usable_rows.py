@@ -1,5 +1,6 @@
 """A table in memory, or one partition of a Dask table: its usable rows, and a summary that adds up over parts."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from operator import add
@@ -11,6 +12,7 @@ import pandas as pd
 from convexmtl.columns import Levels, find_columns
 from convexmtl.columns.copies import fingerprints
 from convexmtl.columns.frames import as_numbers, as_weights
+from convexmtl.columns.labels import factorize, label_key
 from convexmtl.columns.sides import SideTable, join, side_tables
 from convexmtl.columns.summaries import Summary, summarise
 from convexmtl.core.arrays import Floats, Ints
@@ -119,6 +121,7 @@ class Survey:
     features: dict[Hashable, Summary]
     levels: dict[Hashable, Levels]
     dtypes: dict[Hashable, Any]
+    rows: dict[Hashable, Counter[str]]  # of each label
     least: float
     weight: float
     sizes: list[int]
@@ -130,6 +133,7 @@ class Survey:
             {name: summarise(table.frame[name], entries) for name in roles.features(table.frame)},
             {name: Levels.of(table.frame[name]) for name in roles.tasks},
             {name: table.frame[name].dtype for name in roles.tasks},
+            {name: _label_counts(table.frame[name]) for name in roles.tasks},
             float(np.nanmin(table.targets, initial=np.inf)),
             float(entries.sum()),
             [int(table.observed.sum())],
@@ -142,7 +146,13 @@ class Survey:
             {name: add(summary, other.features[name]) for name, summary in self.features.items()},
             {name: Levels([*each.labels, *other.levels[name].labels]) for name, each in self.levels.items()},
             self.dtypes,
+            {name: counts + other.rows[name] for name, counts in self.rows.items()},
             min(self.least, other.least),
             self.weight + other.weight,
             self.sizes + other.sizes,
         )
+
+
+def _label_counts(column: pd.Series[Any]) -> Counter[str]:
+    codes, labels = factorize(column)
+    return Counter(dict(zip(map(label_key, labels), np.bincount(codes).tolist(), strict=True)))

@@ -16,7 +16,9 @@ from convexmtl.multilinear.refinement.kronecker import Kronecker
 
 _HARMONICS = 12  # of a season, at most: enough for the hours of a day
 _KNOTS_PER_COLUMN = 4
-_RADIAL_ROWS = 4_000  # enough to place the centres
+_SAMPLED_ROWS = 4_000  # enough for a covariance, or to place centres
+_FAINTEST_AXIS = 1e-3  # of the strongest one's variance
+_EVEN = 0.6  # the effective rank over the rank, from which whitening changes little
 _LLOYD_STEPS = 3
 _SMALLEST_CLUSTER = 2  # so that no centre is a training row
 
@@ -37,6 +39,34 @@ class Linear:
 
     def doubt(self, design: Design) -> float:
         return 0.0
+
+    def slopes(self, coefficients: Floats) -> Floats:
+        """On the columns that it reads."""
+        return coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened(Linear):
+    """Those columns times `matrix`, which makes them uncorrelated: one variance on them is Zellner's g-prior."""
+
+    matrix: Floats
+
+    @classmethod
+    def of(cls, design: Design, reads: tuple[int, ...]) -> Self | None:
+        """None if they are nearly so already."""
+        values, axes = np.linalg.eigh(
+            np.cov(design.x[:: 1 + len(design) // _SAMPLED_ROWS].take(reads, axis=1).T)
+        )
+        kept = values > _FAINTEST_AXIS * values[-1]
+        if values.sum() ** 2 >= _EVEN * kept.sum() * (values @ values):
+            return None
+        return cls(reads, axes[:, kept] / np.sqrt(values[kept]))
+
+    def columns(self, design: Design) -> Floats:
+        return super().columns(design) @ self.matrix
+
+    def slopes(self, coefficients: Floats) -> Floats:
+        return coefficients @ self.matrix.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +205,7 @@ class Radial:
         """`speeds` is each input's deviation in length scales."""
         inputs = np.column_stack([design.input(index) for index in reads])
         ends, scales = np.array([inputs.min(axis=0), inputs.max(axis=0)]), speeds / inputs.std(axis=0)
-        u = (inputs[:: 1 + len(design) // _RADIAL_ROWS] - ends[0]) * scales
+        u = (inputs[:: 1 + len(design) // _SAMPLED_ROWS] - ends[0]) * scales
         centres = u[:: len(u) // n_centres]
         for _ in range(_LLOYD_STEPS):
             nearest = _distances(u, centres).argmin(axis=1)

@@ -13,7 +13,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.data.design import Basis, Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.effects.additive import Additive
-from convexmtl.multilinear.effects.bases import Curve, Linear, Product, Radial
+from convexmtl.multilinear.effects.bases import Curve, Linear, Product, Radial, Whitened
 from convexmtl.multilinear.effects.ordering import is_time
 from convexmtl.multilinear.effects.screening import adder, pair_gains
 
@@ -27,6 +27,7 @@ MOST_WORK, NARROW = (
     32,
 )  # flops to factorise the slopes per level; and the features that get them past that
 FAINT_ORDER = 0.002  # nats a row
+FEWEST_WHITENED = 8  # features; fewer can each have a variance of their own
 REPEATING = 0.05  # of the pairs of levels, for them to get offsets
 CONSTANT_WITHIN = 0.01  # a feature with less of its variance inside the levels gets no slope per level
 LEADING_FEATURES = 12  # the strongest, which may have terms of their own per level, and interact
@@ -57,6 +58,7 @@ class Candidates:
     seasons: dict[int, list[float]] = field(default_factory=dict)
     _varying: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
     _distinct: dict[int, int] = field(default_factory=dict)
+    _whitenings: dict[tuple[int, ...], Whitened | None] = field(default_factory=dict)
     _bases: dict[object, Curve] = field(default_factory=dict)
 
     def basic(self, *, flat: bool = False) -> list[Additive]:
@@ -80,7 +82,9 @@ class Candidates:
             *(
                 term
                 for index in self.seasons
-                for term in self.curves((), index, USUAL if self._is_time(index) else self._hurdle_along(index))
+                for term in self.curves(
+                    (), index, USUAL if self._is_time(index) else self._hurdle_along(index)
+                )
             ),
             *filter(None, splines),
         ]
@@ -99,6 +103,10 @@ class Candidates:
                         own = sorted(sorted(own, key=lambda j: -strengths[j])[:NARROW])
                     what = "slopes on indicators" if indicators else "slopes"
                     yield self.term((k,), Linear(tuple(own)), what, USUAL)
+            if FEWEST_WHITENED <= len(own := self.varying((k,))) <= 2 * NARROW and (
+                basis := self._whitened(tuple(own))
+            ):
+                yield self.term((k,), basis, "slopes on whitened features", PLAUSIBLE)
 
     def siblings(self, active: Sequence[Additive]) -> Iterator[Additive]:
         """The other curves per level along an order that has one. That one has flattened their score tests."""
@@ -235,6 +243,11 @@ class Candidates:
 
     def _crossed(self, per: tuple[int, ...]) -> bool:
         return not any(pair in self.layout.parents for pair in permutations(per, 2))
+
+    def _whitened(self, reads: tuple[int, ...]) -> Whitened | None:
+        if reads not in self._whitenings:
+            self._whitenings[reads] = Whitened.of(self.design, reads)
+        return self._whitenings[reads]
 
     def _hurdle_along(self, index: int) -> float:
         """Ids that were given out in turn show a faint order, which is not worth its time."""

@@ -42,10 +42,10 @@ def neighbours_agree(ranks: Ints, groups: Ints, values: Floats, weights: Floats)
 def periods(order: Order, places: Floats, means: Floats) -> list[float]:
     """The calendar's, the one that the column is named for, and one that the levels' `means` repeat with."""
     step, span = float(np.diff(places).min()), order.last - order.first
-    if order.kind == "date":
+    if order.kind in ("date", "duration"):
         return [period for period in CALENDAR if 2.5 * step <= period <= span / 1.2]
     named = [CYCLES[word] for word in sorted(_words(order) & set(CYCLES)) if span >= CYCLES[word] / 2 >= step]
-    if named or order.kind == "listed":
+    if named:
         return named[:1]
     phases, changes = np.rint((places[1:] - order.first) / step).astype(np.int64), np.diff(means)
     tried = range(2, min(LONGEST_PERIOD, len(changes) // 2) + 1)

@@ -159,6 +159,7 @@ def _strengths(effects: Effects) -> Floats:
     for term, coefficients in zip(effects.terms, effects.fit.coefficients, strict=True):
         squares = np.mean(coefficients**2, axis=0)
         if isinstance(term.basis, Linear):
+            squares = np.mean(term.basis.slopes(coefficients) ** 2, axis=0)
             strengths[list(term.reads)] += squares * spreads[list(term.reads)]
         elif term.basis is not None:
             strengths[list(term.reads)] += (

@@ -53,7 +53,7 @@ def level_table(fit: Fit, column: Hashable) -> pd.DataFrame:
     slopes = np.zeros((len(labels), len(layout.encoder.names) + 1))
     for fitted in fit.predictor.terms:
         if fitted.term.per == (mode,) and isinstance(fitted.term.basis, Linear):
-            slopes[np.ix_(fitted.keys, fitted.term.reads)] += fitted.coefficients
+            slopes[np.ix_(fitted.keys, fitted.term.reads)] += fitted.term.basis.slopes(fitted.coefficients)
     own = pd.DataFrame(slopes[:, :-1] * target_unit(fit) / raw_units(fit)[1], columns=layout.encoder.names)
     own = own.loc[:, own.any()].add_prefix("slope on ")
     return pd.concat([table, own], axis=1).set_axis(labels.rename(column))

@@ -30,7 +30,7 @@ def task_slopes(fit: Fit, tasks: Ints) -> tuple[Floats, Floats]:
         z += fitted(design) if basis is None or basis.linear else 0
         if isinstance(basis, Linear):
             levels, columns = fitted.levels(design), np.array(basis.reads)
-            own = fitted.coefficients[levels] * (levels >= 0)[:, None]
+            own = basis.slopes(fitted.coefficients)[levels] * (levels >= 0)[:, None]
             slopes[:, columns[columns < n_features]] += own[:, columns < n_features]
     centres, units = raw_units(fit)
     slopes *= fit.family.units.at(tasks)[1][:, None] / units
@@ -90,8 +90,10 @@ def importances(fit: Fit) -> Floats:
     squares = np.mean(low_rank_slopes(fit, fit.tasks[:: 1 + len(fit.tasks) // _AVERAGED_TASKS]) ** 2, axis=0)
     squares = np.append(squares, np.zeros(len(layout.orders) + 1))
     for fitted in fit.predictor.terms:
-        each = np.mean(fitted.coefficients**2, axis=0)
-        squares[list(fitted.term.reads)] += each if isinstance(fitted.term.basis, Linear) else each.mean()
+        if isinstance(basis := fitted.term.basis, Linear):
+            squares[list(basis.reads)] += np.mean(basis.slopes(fitted.coefficients) ** 2, axis=0)
+        else:
+            squares[list(fitted.term.reads)] += np.mean(fitted.coefficients**2)
     found = {column.name: np.sqrt(squares[span].sum()) for column, span in layout.encoder.spans}
     found |= dict.fromkeys(layout.encoder.ignored, 0.0)
     return np.array([found.get(name, 1 + max(found.values(), default=0)) for name in layout.columns])

@@ -28,7 +28,7 @@ class Tolerances:
     exact: float  # an objective that leaves the tensor nothing to explain
 
     @classmethod
-    def of(cls, rows: Rows, loss: Loss, n_held_out: float, *, start: bool) -> Self:
+    def of(cls, rows: Rows, loss: Loss, n_held_out: float, *, start: bool, automatic: bool) -> Self:
         """Gaps and changes are shares of the loss, so they shrink with the part of it that outliers leave."""
         inlying, share = rows.y, 1.0
         if loss.robust:
@@ -50,7 +50,7 @@ class Tolerances:
             fold_gap=max(1e-3 * fineness, LEAST_GAP),
             step=0.5 if start else 2**-0.5,
             change=2e-4 * fineness if many else 1e-3 * share,
-            worth=2e-3 if start else 0.0,
+            worth=2e-3 if automatic else 0.0,
             patience=1 if many or start else 2,
             negligible=(1e-3 if loss.binary else 1e-10) * variance,
             exact=1e-9 * variance,
