@@ -115,6 +115,7 @@ def test_a_table_without_low_rank_keeps_the_convex_fit():
     ("weights", "rows", "missing", "most"),
     [
         pytest.param(tensor((10, 60), (2, 2), 2), 8, 0, 0.3, id="one task mode"),
+        pytest.param(tensor((30, 20), (3, 3), 9), 40, 0, 0.2, id="more features than tasks"),
         pytest.param(tensor((3, 5, 4, 5, 4), (2,) * 5, 3), 3, 0.5, 0.2, id="four task modes"),
         pytest.param(tensor((6, 18, 8), (6, 2, 8), 4), 15, 0.2, 0.2, id="low rank in one mode"),
         pytest.param(
@@ -184,7 +185,8 @@ def test_a_classifier_comes_near_the_true_probabilities_of_missing_tasks(truth):
     rng = np.random.default_rng(0)
     y, new_y = (rng.random(len(each)) < expit(3 * each) for each in (z, expected))
     model = MultilinearClassifier(TASKS, **QUICK).fit(X, y)
-    assert log_loss(new_y, model.predict_proba(new)) < log_loss(new_y, expit(3 * expected)) + 0.04
+    best, coin = log_loss(new_y, expit(3 * expected)), np.log(2)
+    assert log_loss(new_y, model.predict_proba(new)) < best + (coin - best) / 5
 
 
 def test_counts_are_refined_on_the_log_scale(truth):

@@ -47,8 +47,13 @@ class ObservedTensor:
 
     @property
     def spectral_modes(self) -> tuple[int, ...]:
-        """Those whose unfoldings have a spectrum of their own: a matrix has one, and a vector none."""
-        return self.modes if len(self.modes) > 2 else tuple(sorted(self.modes, key=self.size)[:-1])
+        """Those whose unfoldings have a spectrum of their own: a matrix has one, and a vector none.
+
+        With features it is read from their mode: in the other, each row is one cell, and its sign is no test.
+        """
+        if len(self.modes) == 2:
+            return (FEATURES if self.x is not None else min(self.modes, key=self.size),)
+        return self.modes if len(self.modes) > 2 else ()
 
     def size(self, mode: int) -> int:
         return len(self.energies) if mode == FEATURES else self.task_shape[mode]
