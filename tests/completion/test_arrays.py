@@ -101,3 +101,10 @@ def test_each_kind_of_hole_is_held_out_in_its_share():
         for mask, both in ((missing, missing), (held, held | missing))
     ]
     assert in_fibres[1] == pytest.approx(in_fibres[0], abs=0.05)
+
+
+def test_rare_counts_keep_their_total(sensors):
+    counts = np.random.default_rng(2).poisson(sensors[0] / 100).astype(float)
+    missing = holes("entries", counts.shape)
+    filled = complete(np.where(missing, np.nan, counts))
+    assert filled[missing].sum() == pytest.approx(sensors[0][missing].sum() / 100, rel=0.12)

@@ -60,9 +60,9 @@ class Task:
         scale, truth, unit = self._hidden
         return (scale.restore(mean[self.held], variance)[0] - truth) / unit
 
-    def loss(self, mean: Floats, variance: Floats | float = 0.0) -> float:
+    def loss(self, mean: Floats) -> float:
         """The geometric mean of RMSE and MAE. The first alone would leave each choice to a few outliers."""
-        errors = self.errors(mean, variance)
+        errors = self.errors(mean)
         return math.sqrt(rms(errors) * np.abs(errors).mean())
 
     def misfit(self, mean: Floats) -> float:

@@ -23,6 +23,7 @@ _LAST_RATES = (0.6, 0.4, 0.25)  # a falling rate averages out the draws
 _RATE, _MOST_ROUNDS = 0.7, 30
 _PATIENCE, _PROGRESS = 4, 0.003  # rounds end when so many in a row take less than this share off the error
 _CATCHING_UP = 0.25  # of its lag behind the stationary kernels, for a round to count as progress
+_BIAS = 0.01  # of the RMSE: if the mean gains less, the median serves, whose relative errors are smaller
 _POOLED, _DRAWS = 6, 16  # the draws behind a variance: of the last rounds, and more if error bars are wanted
 
 
@@ -82,7 +83,8 @@ def _measure(task: Task, start: Round) -> tuple[Round, list[Floats]]:
 def _trial(task: Task, name: str, last: Round, variances: list[Floats], draws: bool) -> Trial:
     variance = np.zeros(task.values.shape)
     variance[task.holes.missing] = np.mean(variances, axis=0)
-    median = not task.held.any() or task.loss(last.mean) <= task.loss(last.mean, variance[task.held])
+    of_mean, of_median = (np.linalg.norm(task.errors(last.mean, v)) for v in (variance[task.held], 0.0))
+    median = bool(of_mean >= (1 - _BIAS) * of_median)
 
     def predict(mask: Mask, mean: Floats, process: Process | None = None) -> tuple[Floats, Floats]:
         """A `process` lends fresh draws to the deviation. They have generators of their own, and move no mean."""
