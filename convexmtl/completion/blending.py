@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convexmtl.completion.result import LEVEL, REACH, Prediction, Trial, standard_error
+from convexmtl.completion.result import LEVEL, REACH, FillingTrial, Prediction, standard_error
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.intervals import Calibration
 
@@ -13,7 +13,7 @@ _FEWEST_OF_A_KIND = 300  # held-out entries, which put the coverage within two p
 _NEGLIGIBLE = 0.1  # a smaller weight gains a hundredth of the two models' difference: not worth a fit
 
 
-def stack(trials: Sequence[Trial], truth: Floats, unit: Floats) -> Floats:
+def stack(trials: Sequence[FillingTrial], truth: Floats, unit: Floats) -> Floats:
     """Weights that sum to 1. Each trial in turn takes its least-squares share from those before it."""
     weights = np.eye(len(trials))[0]
     means = np.array([trial.mean / unit for trial in trials])

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexmtl.completion.arrays.rounds import MAX_MEASURED
-from convexmtl.completion.arrays.trials import array_trials
+from convexmtl.completion.arrays.array_trials import array_trials
+from convexmtl.completion.arrays.process import MAX_MEASURED
+from convexmtl.completion.autocorrelation import runs_in_order
 from convexmtl.completion.blending import blend, stack, widenings
 from convexmtl.completion.bounds import Bounds
+from convexmtl.completion.canonical import Canonical
 from convexmtl.completion.holdout import hold_out, kinds, patterns
-from convexmtl.completion.layout import Layout
 from convexmtl.completion.low_rank import low_rank_trials
-from convexmtl.completion.order import runs_in_order
-from convexmtl.completion.result import Completion, HeldOut, Mask, Trial, rms
+from convexmtl.completion.result import Completion, FillingTrial, HeldOutEntries, Mask, rms
 from convexmtl.completion.scale import Scale
-from convexmtl.completion.tables.model import Rows
-from convexmtl.completion.tables.trials import table_trial, transposed_trial
+from convexmtl.completion.tables.table_model import TableRows
+from convexmtl.completion.tables.table_trials import table_trial, transposed_trial
 from convexmtl.core.arrays import Floats, Ints, unfold
 from convexmtl.fast import cores
 
@@ -33,23 +33,23 @@ _CHEAP = (
 
 def fill(values: Floats, labels: Ints | None, seed: int, *, draws: bool) -> Completion:
     """`labels` has the levels of a table's label columns. Without `draws`, error bars are rougher, and cost nothing."""
-    layout = Layout.of(values, labels)
+    canonical = Canonical.of(values, labels)
     with cores():
-        found = _Search(layout, np.random.default_rng(seed), draws).run()
-    filled, std = layout.restore(found.filled), layout.restore(found.std)
+        found = _Search(canonical, np.random.default_rng(seed), draws).run()
+    filled, std = canonical.restore(found.filled), canonical.restore(found.std)
     return Completion(filled, std, np.isnan(values), found.choices, found.residual, found.held_out)
 
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    layout: Layout
+    canonical: Canonical
     rng: np.random.Generator
     draws: bool
 
     def run(self) -> Completion:
-        values, missing = self.layout.values, np.isnan(self.layout.values)
-        held, bounds = hold_out(missing, self.rng), Bounds.of(values, self.layout.bounded)
-        scale = Scale.of(values, self.layout.units).at(held)
+        values, missing = self.canonical.values, np.isnan(self.canonical.values)
+        held, bounds = hold_out(missing, self.rng), Bounds.of(values, self.canonical.bounded)
+        scale = Scale.of(values, self.canonical.units).at(held)
         truth, unit = values[held], scale.deviation
         trials = self._trials(held, truth, unit)
         weights = stack(trials, truth, unit)
@@ -68,36 +68,41 @@ class _Search:
         if not held.any():
             return Completion(filled, std, missing, _choices(trials, weights), final.residual)
         baseline = scale.restore(0.0, 0.0)[0]
-        held_out = HeldOut(self._kind(), truth, predicted, factors[held_kinds] * tried.std, baseline, unit)
+        held_out = HeldOutEntries(
+            self._kind(), truth, predicted, factors[held_kinds] * tried.std, baseline, unit
+        )
         return Completion(filled, std, missing, _choices(trials, weights), final.residual, held_out)
 
-    def _trials(self, held: Mask, truth: Floats, unit: Floats) -> list[Trial]:
+    def _trials(self, held: Mask, truth: Floats, unit: Floats) -> list[FillingTrial]:
         """The likeliest first, since a later one must earn its share. With nothing held out, there is only that."""
-        layout, values, rng = self.layout, self.layout.values, self.rng
-        trials, tall = list[Trial](), False
+        canonical, values, rng = self.canonical, self.canonical.values, self.rng
+        trials, tall = list[FillingTrial](), False
         if values.ndim == 2:
-            rows, (n_rows, n_columns) = Rows.of(values, layout.labels, ordered=layout.in_order), values.shape
-            if layout.units == 0 and n_rows <= _MOST_COLUMNS:
+            rows, (n_rows, n_columns) = (
+                TableRows.of(values, canonical.labels, ordered=canonical.in_order),
+                values.shape,
+            )
+            if canonical.units == 0 and n_rows <= _MOST_COLUMNS:
                 trials.append(transposed_trial(rows, held, rng))
-            if n_columns <= _MOST_COLUMNS or layout.labels.size:
+            if n_columns <= _MOST_COLUMNS or canonical.labels.size:
                 trials.append(table_trial(rows, held, rng))
                 tall = n_rows >= _ROWS_PER_COLUMN * n_columns
-        if not trials or (held.any() and (layout.in_order or not tall)):
-            trials += array_trials(values, held, layout.units, layout.names, rng, draws=self.draws)
+        if not trials or (held.any() and (canonical.in_order or not tall)):
+            trials += array_trials(values, held, canonical.units, canonical.names, rng, draws=self.draws)
         if not held.any():
             return trials[:1]
         errors = [rms((trial.mean - truth) / unit) for trial in trials]
         if self._may_be_low_rank(errors):
-            for units in dict.fromkeys([layout.units, layout.units if layout.is_narrow else None]):
+            for units in dict.fromkeys([canonical.units, canonical.units if canonical.is_narrow else None]):
                 trials += low_rank_trials(values, held, units, rng)
         return trials
 
     def _may_be_low_rank(self, errors: list[float]) -> bool:
         """Whether a Tucker model is worth its time, given the held-out errors so far."""
-        layout, values = self.layout, self.layout.values
-        if values.ndim == 1 or layout.is_narrow:
-            return layout.is_narrow and min(errors) < _NEARLY_EXACT
-        z = Scale.of(values, layout.units).forward(values)
+        canonical, values = self.canonical, self.canonical.values
+        if values.ndim == 1 or canonical.is_narrow:
+            return canonical.is_narrow and min(errors) < _NEARLY_EXACT
+        z = Scale.of(values, canonical.units).forward(values)
         smooth = {axis for axis in range(z.ndim) if runs_in_order(unfold(z, axis))}
         long = {axis for axis, size in enumerate(values.shape) if size > MAX_MEASURED}
         if len(long) > 1:  # no other model relates the levels of such axes, unless by their order
@@ -108,11 +113,13 @@ class _Search:
         return values.ndim == 2 or min(errors) < _MEASURING * errors[-1] or min(errors) > _FAINT
 
     def _kind(self) -> str:
-        names = sorted(self.layout.names[axis] for axis in next(patterns(np.isnan(self.layout.values))).along)
+        names = sorted(
+            self.canonical.names[axis] for axis in next(patterns(np.isnan(self.canonical.values))).along
+        )
         return f"runs of entries along {' and '.join(names)}" if names else "single entries"
 
 
-def _choices(trials: list[Trial], weights: Floats) -> dict[str, str]:
+def _choices(trials: list[FillingTrial], weights: Floats) -> dict[str, str]:
     models = [
         trial.name + f" ({weight:.0%})" * (len(trials) > 1)
         for trial, weight in zip(trials, weights, strict=True)

@@ -13,11 +13,11 @@ from convexmtl.columns.frames import as_frame, has_names, match_columns
 from convexmtl.completion.api import seed_of
 from convexmtl.completion.blending import widening
 from convexmtl.completion.bounds import Bounds
+from convexmtl.completion.canonical import canonical_rows
 from convexmtl.completion.columns import Columns
 from convexmtl.completion.holdout import hold_out
-from convexmtl.completion.layout import canonical_rows
-from convexmtl.completion.tables.model import Rows, TableModel
-from convexmtl.completion.tables.trials import rehearse
+from convexmtl.completion.tables.table_model import TableModel, TableRows
+from convexmtl.completion.tables.table_trials import rehearse
 from convexmtl.core.arrays import Floats
 from convexmtl.fast import cores
 from convexmtl.files.atomic import FilePath
@@ -41,7 +41,10 @@ class Imputation:
         values, labels = columns.read(frame)
         if np.isnan(values[:, : len(columns.numbers)]).all():
             raise ValueError("every value is missing: there is nothing to complete from")
-        rows, wanted = Rows.of(values, labels)[canonical_rows(values, labels)], [*range(len(columns.numbers))]
+        rows, wanted = (
+            TableRows.of(values, labels)[canonical_rows(values, labels)],
+            [*range(len(columns.numbers))],
+        )
         held, bounds = hold_out(np.isnan(rows.values), rng), Bounds.of(values, 1)
         start, tried = rehearse(rows, held, wanted, rng)
         factor = widening(bounds.place(tried.mean, held, rows.values) - rows.values[held], tried.std)
@@ -51,7 +54,7 @@ class Imputation:
         """The number columns, and their error bars."""
         values, labels = self.columns.read(frame)
         missing, std = np.isnan(values), np.zeros(values.shape)
-        mean, std[missing], _ = self.table.predict(Rows.of(values, labels))
+        mean, std[missing], _ = self.table.predict(TableRows.of(values, labels))
         values[missing] = self.bounds.place(mean, missing, values)
         return values[:, : len(self.columns.numbers)], self.widening * std[:, : len(self.columns.numbers)]
 

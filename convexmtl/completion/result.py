@@ -25,23 +25,23 @@ class Prediction(NamedTuple):
     residual: float = 0.0
 
 
-class Outcome(NamedTuple):
+class Finished(NamedTuple):
     held_out: Prediction
     holes: Prediction
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class FillingTrial:
     """A model fitted without the held-out entries, and its `mean` there. `finish` is only called if it is chosen."""
 
     name: str
     mean: Floats
-    finish: Callable[[], Outcome]
+    finish: Callable[[], Finished]
     choices: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut:
+class HeldOutEntries:
     """The entries that were hidden, in the shape that `kind` names, to choose the models and scale the error bars.
 
     `baseline` is the mean of the entry's column or level, and `unit` the deviation in which errors are counted.
@@ -81,7 +81,7 @@ class Completion:
     missing: Mask
     choices: dict[str, str] = field(default_factory=dict)
     residual: float = 0.0
-    held_out: HeldOut | None = None
+    held_out: HeldOutEntries | None = None
 
 
 def rms(values: Floats) -> float:

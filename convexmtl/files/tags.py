@@ -64,9 +64,9 @@ RECORDS = {
     "roles of columns": "completion.columns:Columns",
     "bounds": "completion.bounds:Bounds",
     "scale of values": "completion.scale:Scale",
-    "table model": "completion.tables.model:TableModel",
-    "table rows": "completion.tables.model:Rows",
-    "column correction": "completion.tables.model:Correction",
+    "table model": "completion.tables.table_model:TableModel",
+    "table rows": "completion.tables.table_model:TableRows",
+    "column correction": "completion.tables.table_model:Correction",
     "gaussian": "completion.tables.gaussian:Gaussian",
     "row kernel": "completion.tables.row_kernel:RowKernel",
     # The multilinear estimators

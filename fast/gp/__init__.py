@@ -6,14 +6,14 @@ from convexmtl.fast.gp.operator.entries import Cells, Entries
 from convexmtl.fast.gp.operator.kronecker_sum import KroneckerSum
 from convexmtl.fast.gp.operator.surface import Surfaces
 from convexmtl.fast.gp.preconditioners.subspace import Subspace
-from convexmtl.fast.gp.spectral import Basis, Cosines, Holes, SpectralSystem, spectrum, term_products
+from convexmtl.fast.gp.spectral import Cosines, DenseBasis, Holes, SpectralSystem, spectrum, term_products
 from convexmtl.fast.gp.system import System
 from convexmtl.fast.gp.variance import SampledVariance
 
 __all__ = [
-    "Basis",
     "Cells",
     "Cosines",
+    "DenseBasis",
     "Entries",
     "Holes",
     "KroneckerSum",

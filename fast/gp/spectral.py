@@ -35,7 +35,7 @@ _BY_FFT = 128  # levels, past which the cosine transform beats a matrix product
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class DenseBasis:
     """The columns of an invertible `matrix` A. Each method multiplies along one axis of x."""
 
     matrix: Floats
@@ -70,8 +70,8 @@ class Cosines:
     size: int
 
     @classmethod
-    def of(cls, size: int) -> Basis | Cosines:
-        return cls(size) if size > _BY_FFT else Basis(cls(size).matrix)
+    def of(cls, size: int) -> DenseBasis | Cosines:
+        return cls(size) if size > _BY_FFT else DenseBasis(cls(size).matrix)
 
     @property
     def matrix(self) -> Floats:
@@ -114,7 +114,9 @@ class SpectralSystem:
     have the grid's shape, and `spectra` one array of shape (terms, levels) for each mode.
     """
 
-    def __init__(self, bases: Sequence[Basis | Cosines], spectra: Sequence[Floats], holes: Holes) -> None:
+    def __init__(
+        self, bases: Sequence[DenseBasis | Cosines], spectra: Sequence[Floats], holes: Holes
+    ) -> None:
         self.bases, self.spectra, self.holes = bases, spectra, holes
         self.variances = spectrum(spectra)
         self.precisions = 1 / self.variances

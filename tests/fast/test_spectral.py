@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 from convexmtl import GPProblem, reference
-from convexmtl.fast.gp import Basis, Cosines, Holes, SpectralSystem, leave_one_out
+from convexmtl.fast.gp import Cosines, DenseBasis, Holes, SpectralSystem, leave_one_out
 
 
 def random_system(shape, seed):
     """Oblique bases and cosines in turn, with single holes and whole fibres along two axes."""
     rng = np.random.default_rng(seed)
     bases = [
-        Cosines(n) if k % 2 else Basis(np.eye(n) + 0.2 * rng.normal(size=(n, n))) for k, n in enumerate(shape)
+        Cosines(n) if k % 2 else DenseBasis(np.eye(n) + 0.2 * rng.normal(size=(n, n)))
+        for k, n in enumerate(shape)
     ]
     missing = rng.random(shape) < 0.3
     if len(shape) > 1:
@@ -42,7 +43,7 @@ def test_draws_and_their_estimates_have_the_exact_variance():
 @pytest.mark.parametrize("dual", [False, True])
 def test_cosines_by_fft_are_those_of_their_matrix(dual):
     x, cosines = np.random.default_rng(0).random((3, 7, 2)), Cosines(7)
-    dense = Basis(
+    dense = DenseBasis(
         np.sqrt(2 / 7)
         * np.cos(np.pi * np.outer(np.arange(7) + 0.5, np.arange(7)) / 7)
         / np.r_[2**0.5, [1] * 6]

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from convexmtl import MultilinearClassifier, MultilinearRegressor, MultitaskGP, datasets, load, plots
-from convexmtl.completion.result import Completion, HeldOut
+from convexmtl.completion.result import Completion, HeldOutEntries
 from convexmtl.report import completion_page, hold_out, summarise, write_report
 
 TASKS = ["<b>shop</b>", "$season^$"]
@@ -182,7 +182,7 @@ def test_three_thousand_levels_stay_legible():
 def test_a_page_for_a_completed_array_says_if_means_would_do(tmp_path, names):
     filled = np.arange(12.0).reshape(4, 3)
     missing, truth = np.isin(filled, [3, 9]), np.array([1.0, 3.0])
-    held = HeldOut("single entries", truth, truth + 2, np.ones(2), truth + 1, np.array([1.0, 2.0]))
+    held = HeldOutEntries("single entries", truth, truth + 2, np.ones(2), truth + 1, np.array([1.0, 2.0]))
     found = Completion(filled, 0.5 * missing, missing, {"model": "<i>"}, 1e-7, held)
     (tmp_path / "page.html").write_text(completion_page(found, names), "utf-8")
     page = Page(tmp_path / "page.html")

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexmtl.completion.arrays.rounds import Process, Round
+from convexmtl.completion.arrays.process import Process, SolvedRound
 from convexmtl.completion.arrays.task import Task
-from convexmtl.completion.order import runs_in_order
+from convexmtl.completion.autocorrelation import runs_in_order
 from convexmtl.completion.result import standard_error
 from convexmtl.completion.scale import POWERS
 from convexmtl.core.arrays import unfold
@@ -20,7 +20,7 @@ _FEWEST_TESTED = 30  # held-out entries, for a paired test
 _SIGNIFICANT, _WORTH = 2.0, 0.003  # standard errors, and the share of the error, that an order must gain
 
 
-def without_spikes(task: Task, ordered: list[bool]) -> tuple[Task, list[Round]]:
+def without_spikes(task: Task, ordered: list[bool]) -> tuple[Task, list[SolvedRound]]:
     """The stationary rounds, with wild readings left out if the held-out error then falls.
 
     The other entries contradict such a reading, and it lies outside their whole range. A real event seldom does both.
@@ -43,7 +43,7 @@ def without_spikes(task: Task, ordered: list[bool]) -> tuple[Task, list[Round]]:
     return (other, tried) if worth else (task, rounds)
 
 
-def choose_power(task: Task) -> tuple[Task, list[Round]]:
+def choose_power(task: Task) -> tuple[Task, list[SolvedRound]]:
     """Down Tukey's ladder, while that helps."""
     ordered = [True] * task.values.ndim
     task, rounds = without_spikes(task, ordered)
@@ -56,7 +56,7 @@ def choose_power(task: Task) -> tuple[Task, list[Round]]:
     return task, rounds
 
 
-def choose_order(task: Task, last: Round) -> list[bool]:
+def choose_order(task: Task, last: SolvedRound) -> list[bool]:
     """An axis is ordered if forgetting its order raises the held-out error, by a paired test.
 
     That has no power along a missing fibre, whose order still steadies the measured kernels. So it is also enough
@@ -77,7 +77,7 @@ def choose_order(task: Task, last: Round) -> list[bool]:
     return each(matters, axes)
 
 
-def with_order(last: Round, ordered: list[bool]) -> Process:
+def with_order(last: SolvedRound, ordered: list[bool]) -> Process:
     modes = (
         mode if kept else mode.unordered() for mode, kept in zip(last.process.modes, ordered, strict=True)
     )

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexmtl.core.arrays import Floats, Ints
-from convexmtl.fast.gp import Basis, Cosines
+from convexmtl.fast.gp import Cosines, DenseBasis
 
 _BAND, _WIDEST_BAND = 0.15, 16  # frequencies within this share, and so many at most, have one variance
 _FIRST_SHRINKAGE, _SHRINKAGES = 0.3, (1e-3, 1e3)
@@ -52,7 +52,7 @@ class Prior:
 class Mode:
     """`scales` holds D_t, a row for each term, once the basis is measured."""
 
-    basis: Basis | Cosines
+    basis: DenseBasis | Cosines
     spectra: Floats
     ordered: bool
     scales: Floats | None = None
@@ -73,7 +73,7 @@ class Mode:
 
     def prior(self, fibres: Floats) -> Prior:
         """One step towards the likeliest Ψ_t. Matching the precisions leaves the strong directions to the data."""
-        assert isinstance(self.basis, Basis) and self.scales is not None
+        assert isinstance(self.basis, DenseBasis) and self.scales is not None
         inverse, cosines, precisions = (
             self.basis.inverse,
             Cosines(self.size).matrix,
@@ -110,10 +110,10 @@ class Mode:
 
     def moved(self, step: Floats, slopes: Slopes, prior: Prior, stiffness: Floats, n_fibres: int) -> Mode:
         """After the `step`, and MacKay's update of the shrinkage: the parameters determined, over the divergence."""
-        assert isinstance(self.basis, Basis)
+        assert isinstance(self.basis, DenseBasis)
         curvature = slopes.curvature + stiffness
         length = np.linalg.norm(step * (curvature / curvature.T) ** 0.25, 2)
-        basis = Basis(
+        basis = DenseBasis(
             self.basis.matrix @ np.linalg.inv(np.eye(self.size) - step / max(1, length / _LONGEST_STEP))
         )
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexmtl.completion.arrays.rounds import Process, Round
+from convexmtl.completion.arrays.process import Process, SolvedRound
 from convexmtl.completion.result import Mask, rms
 from convexmtl.completion.scale import Scale
 from convexmtl.core.arrays import Floats
@@ -71,14 +71,14 @@ class Task:
         errors, spread = self.errors(mean), scale.restore(mean[self.held], 0.1)[1] / unit
         return math.sqrt(rms(errors) * np.abs(errors / spread).mean() * np.exp(np.log(spread).mean()))
 
-    def stationary(self, ordered: list[bool], start: Process | None = None) -> list[Round]:
+    def stationary(self, ordered: list[bool], start: Process | None = None) -> list[SolvedRound]:
         """The last two rounds in the cosines' basis. A `start` has the same holes, and spares half of them."""
         rounds = [(start or Process.start(self.z, self.holes, ordered)).solved(self.rng)]
         for _ in range(_FIRST_ROUNDS if start is None else _FIRST_ROUNDS // 2):
             rounds = [rounds[-1], rounds[-1].improved(_FIRST_RATE).solved(self.rng)]
         return rounds
 
-    def translated(self, last: Round, other: Task) -> Process:
+    def translated(self, last: SolvedRound, other: Task) -> Process:
         """The kernels and the filling of a round on the `other` task's scale, as a start on this one's."""
         filled = self.scale.forward(other.scale.restore(last.mean, 0.0)[0].clip(np.nanmin(self.values)))
         return replace(last.process, filled=np.where(self.holes.missing, filled, self.z).astype(np.float32))

@@ -21,7 +21,7 @@ import numpy as np
 from convexmtl.completion.arrays.modes import Mode, Prior, Slopes
 from convexmtl.core.arrays import Floats, Reals, unfold
 from convexmtl.fast import each
-from convexmtl.fast.gp import Basis, Cosines, Holes, SpectralSystem, spectrum, term_products
+from convexmtl.fast.gp import Cosines, DenseBasis, Holes, SpectralSystem, spectrum, term_products
 
 MAX_MEASURED = 400  # levels: a basis costs their cube in each round
 _ERROR, _ITERATIONS = 0.01, 30  # of a round's solves; what the mean lacks, the next round makes up
@@ -75,15 +75,15 @@ class Process:
         """White noise whose squares have no variance."""
         return np.asarray(2 * rng.integers(0, 2, self.filled.shape, np.int8) - 1, np.float32)
 
-    def solved(self, rng: np.random.Generator) -> Round:
+    def solved(self, rng: np.random.Generator) -> SolvedRound:
         white, _ = self.signs(rng), self.system  # built once, before the two threads need it
         jobs: list[Callable[[], Any]] = [self.mean, partial(self.draw, white)]
         mean, (error, variance) = each(operator.call, jobs)
-        return Round(self, mean, white, error, variance)
+        return SolvedRound(self, mean, white, error, variance)
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class SolvedRound:
     """A posterior `mean`, a draw of its `error` from `white`, and the draw's estimate of `variance`."""
 
     process: Process
@@ -116,7 +116,7 @@ class Round:
             spectra = modes[k].spectra @ (modes[k].basis.matrix.T @ vectors) ** 2
             # The terms that were smooth take on half of the decay that the data show.
             spectra *= (values * spectra.mean(axis=1, keepdims=True) / spectra) ** (smooth[:, [k]] / 2)
-            modes[k] = Mode(Basis(vectors), spectra, modes[k].ordered, np.ones_like(spectra))
+            modes[k] = Mode(DenseBasis(vectors), spectra, modes[k].ordered, np.ones_like(spectra))
         system = replace(self.process, modes=tuple(modes)).system
         squares = system.analyse(self.mean) ** 2 + system.analyse(self.error) ** 2
         modes = _fit_spectra(modes, squares, np.float32(1), {}, 0.7, _FIRST_SWEEPS)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from convexmtl.completion.order import runs_in_order
+from convexmtl.completion.autocorrelation import runs_in_order
 from convexmtl.completion.scale import Scale, axis_of_units
 from convexmtl.core.arrays import Floats, Ints, Shape, unfold
 
@@ -16,7 +16,7 @@ _TALL = (
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Canonical:
     """`values` has no axis of length 1. A matrix has its longer axis first; any other array, its axes by length.
 
     `axes` and `rows` say where each came from. `units` is the axis whose levels have units of their own, and

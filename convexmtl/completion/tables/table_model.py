@@ -14,7 +14,7 @@ import numpy as np
 from scipy.stats import boxcox_llf
 
 from convexmtl import progress
-from convexmtl.completion.order import runs_in_order
+from convexmtl.completion.autocorrelation import runs_in_order
 from convexmtl.completion.result import Prediction, rms
 from convexmtl.completion.scale import POWERS, Scale
 from convexmtl.completion.tables.gaussian import Conditionals, Gaussian
@@ -60,7 +60,7 @@ class Correction:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TableRows:
     """Numbers with NaN, the levels of the label columns, and each row's place in the table from 0 to 1."""
 
     values: Floats
@@ -68,18 +68,18 @@ class Rows:
     positions: Floats
 
     @classmethod
-    def of(cls, values: Floats, labels: Ints, *, ordered: bool = False) -> Rows:
+    def of(cls, values: Floats, labels: Ints, *, ordered: bool = False) -> TableRows:
         return cls(values, labels, np.linspace(0, ordered, len(values)))
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Rows:
-        return Rows(self.values[rows], self.labels[rows], self.positions[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> TableRows:
+        return TableRows(self.values[rows], self.labels[rows], self.positions[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class TableModel:
     """It keeps the `rows` that it learned from. `plain` and `warped` are Gaussians on the two scales."""
 
-    rows: Rows
+    rows: TableRows
     units: Scale
     powers: Scale
     plain: Gaussian
@@ -88,7 +88,7 @@ class TableModel:
 
     @classmethod
     def fit(
-        cls, rows: Rows, columns: list[int], rng: np.random.Generator, start: TableModel | None = None
+        cls, rows: TableRows, columns: list[int], rng: np.random.Generator, start: TableModel | None = None
     ) -> TableModel:
         """With a correction for each of these `columns`. A `start` was fitted to most of the same entries."""
         units, powers = Scale.of(rows.values, 1), Scale.of(rows.values, 1, [*map(_power, rows.values.T)])
@@ -109,7 +109,7 @@ class TableModel:
         _ = model._own  # once, before the threads need it
         return replace(model, corrections=tuple(filter(None, each(lambda job: job(), jobs))))
 
-    def predict(self, rows: Rows) -> Prediction:
+    def predict(self, rows: TableRows) -> Prediction:
         """At the holes. No row's answer depends on the others."""
         mean, std = np.empty(rows.values.shape), np.empty(rows.values.shape)
         step = max(_BLOCK // rows.values.shape[1] ** 2, _FEWEST_ROWS)
@@ -125,7 +125,7 @@ class TableModel:
     def _own(self) -> Conditionals:
         return self.warped.given(self.powers.forward(self.rows.values))
 
-    def _predict(self, rows: Rows) -> Prediction:
+    def _predict(self, rows: TableRows) -> Prediction:
         missing = np.isnan(rows.values)
         plain = self.plain.given(self.units.forward(rows.values))
         given = self.warped.given(self.powers.forward(rows.values))
@@ -212,7 +212,7 @@ def _sample(values: Floats, count: int, rng: np.random.Generator) -> Ints:
     return np.sort(np.argsort(-rarity / rng.random(len(values)))[:count])
 
 
-def _inputs(correction: Correction, rows: Rows, given: Conditionals) -> Inputs:
+def _inputs(correction: Correction, rows: TableRows, given: Conditionals) -> Inputs:
     j, (filled, doubts) = correction.column, given.without(correction.column)
     doubts[:, j] = 0
     numbers, doubts = filled[:, correction.inputs], _DOUBT * np.sqrt(doubts[:, correction.inputs])

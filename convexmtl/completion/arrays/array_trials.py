@@ -8,10 +8,10 @@ import numpy as np
 
 from convexmtl import progress
 from convexmtl.completion.arrays.choices import choose_order, choose_power, with_order, without_spikes
-from convexmtl.completion.arrays.rounds import Process, Round
+from convexmtl.completion.arrays.process import Process, SolvedRound
 from convexmtl.completion.arrays.task import Task
 from convexmtl.completion.holdout import hold_out
-from convexmtl.completion.result import Mask, Outcome, Prediction, Trial
+from convexmtl.completion.result import FillingTrial, Finished, Mask, Prediction
 from convexmtl.completion.scale import POWERS
 from convexmtl.core.arrays import Floats
 from convexmtl.fast import each
@@ -29,7 +29,7 @@ _POOLED, _DRAWS = 6, 16  # the draws behind a variance: of the last rounds, and 
 
 def array_trials(
     values: Floats, held: Mask, axis: int | None, names: list[str], rng: np.random.Generator, *, draws: bool
-) -> list[Trial]:
+) -> list[FillingTrial]:
     """The process with measured bases, if it has any, and that with the cosines. `axis` is that of the units."""
     progress.report("choosing the scale and the ordered axes")
     part = _middle(values)
@@ -64,7 +64,7 @@ def _middle(values: Floats) -> Floats:
     return part if part.size < values.size and typical else values
 
 
-def _measure(task: Task, start: Round) -> tuple[Round, list[Floats]]:
+def _measure(task: Task, start: SolvedRound) -> tuple[SolvedRound, list[Floats]]:
     """Rounds while the held-out error falls: the last of them, and the variances at the holes from the last few."""
     last, variances, least, idle = start.measured().solved(task.rng), list[Floats](), np.inf, 0
     stationary = task.loss(start.mean)
@@ -80,7 +80,7 @@ def _measure(task: Task, start: Round) -> tuple[Round, list[Floats]]:
     return last, variances
 
 
-def _trial(task: Task, name: str, last: Round, variances: list[Floats], draws: bool) -> Trial:
+def _trial(task: Task, name: str, last: SolvedRound, variances: list[Floats], draws: bool) -> FillingTrial:
     variance = np.zeros(task.values.shape)
     variance[task.holes.missing] = np.mean(variances, axis=0)
     of_mean, of_median = (np.linalg.norm(task.errors(last.mean, v)) for v in (variance[task.held], 0.0))
@@ -96,16 +96,16 @@ def _trial(task: Task, name: str, last: Round, variances: list[Floats], draws: b
             std = restore(np.mean(drawn, axis=0))[1]
         return filled, std
 
-    def finish() -> Outcome:
+    def finish() -> Finished:
         missing = np.isnan(task.values)
         process, mean, residual = _with_all_entries(task, last)
         held_out = Prediction(*predict(task.held, last.mean, last.process))
-        return Outcome(held_out, Prediction(*predict(missing, mean, process), residual))
+        return Finished(held_out, Prediction(*predict(missing, mean, process), residual))
 
-    return Trial(name, predict(task.held, last.mean)[0], finish)
+    return FillingTrial(name, predict(task.held, last.mean)[0], finish)
 
 
-def _with_all_entries(task: Task, last: Round) -> tuple[Process, Floats, float]:
+def _with_all_entries(task: Task, last: SolvedRound) -> tuple[Process, Floats, float]:
     """A few more rounds, and the last solve: its mean and its residual."""
     missing = np.isnan(task.values) | task.spikes
     process = Process(
