@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
+from convexmtl.columns.labels import native
 from convexmtl.core.arrays import Floats, Ints
 
 EVIDENCE = 10.0  # the pairs that chance would have split, before their absence is believed
@@ -26,7 +27,7 @@ def identifiers(frame: pd.DataFrame) -> list[Hashable]:
     found = [
         name
         for name, column in frame.items()
-        if column.dtype.kind != "f" and column[:100].is_unique and column.is_unique
+        if column.dtype.kind != "f" and native(column[:100]).is_unique and native(column).is_unique
     ]
     others = frame.drop(columns=found)
     return (

@@ -23,6 +23,7 @@ from convexmtl.multilinear.tuning.folds import Validation, scrambled
 
 ENOUGH_ROWS = 4_000  # place a 90 % interval's coverage within half a point
 LEAST_EXTRA = 0.02  # of the noise: an imputed task is never as sure as an observed one
+ENOUGH_LABELS = 8  # for their own errors to say more than the model's variances
 FARTHEST = 10.0  # deviations, past which one count must not set the deviation of all
 PERIODS = 6  # that a backtest is worth, however many rows it has: the rows of a period share its shocks
 
@@ -105,9 +106,9 @@ def calibrate(
     lost = float(np.mean(predictor.low_rank(rows.design) ** 2)) if predictor.tensor else 0.0
     found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
     labels = dict.fromkeys(range(len(layout.levels)), _widened(usual, lost))
-    labels |= {
-        each.per[0]: use(rows, each.z, each.variance, lost) for each in found_absent if len(each.per) == 1
-    }
+    for each in (each for each in found_absent if len(each.per) == 1):
+        own, mode = use(rows, each.z, each.variance, lost), each.per[0]
+        labels[mode] = own if layout.task_shape[mode] >= ENOUGH_LABELS else _cautious(own, labels[mode])
     predictor = replace(
         predictor,
         newcomers=tuple(each.newcomer for each in found_absent if each.newcomer),
@@ -140,7 +141,11 @@ def _widened(use: Use, variance: float) -> Use:
     return replace(use, extra=use.extra + max(variance, 0.0) / use.calibration.scale**2)
 
 
-def _cautious(backtest: Use, usual: Use) -> Use:
-    """One backtest is one draw of the future. So its bias is ignored, and its scale is met half way, with t's tails."""
-    scale, normal = math.sqrt(backtest.calibration.scale * usual.calibration.scale), Calibration()
+def _cautious(found: Use, usual: Use) -> Use:
+    """One backtest is one draw of the future, and a few labels are few draws.
+
+    So the bias is ignored, and a larger scale is met half way, with the tails of Student's t.
+    """
+    scale, normal = usual.calibration.scale, Calibration()
+    scale = max(math.sqrt(found.calibration.scale * scale), scale)
     return Use(Calibration(scale, scale * stdtrit(PERIODS, ndtr(normal.grid))), usual.extra)

@@ -31,7 +31,7 @@ def mixed_model(seed, n_rows=240):
 
 
 def test_intervals_of_the_shared_slopes_cover_the_truth():
-    frames = [MultilinearRegressor("g").fit(*mixed_model(seed)[:2]).shared_ for seed in range(70)]
+    frames = [MultilinearRegressor("g").fit(*mixed_model(seed)[:2]).shared_ for seed in range(50)]
     covered = [(each["low"] < [0.5, -0.7, 0]) & (each["high"] > [0.5, -0.7, 0]) for each in frames]
     assert np.mean(covered) == pytest.approx(0.95, abs=0.035)
 

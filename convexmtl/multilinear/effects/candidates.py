@@ -109,10 +109,16 @@ class Candidates:
                 yield self.term((k,), basis, "slopes on whitened features", PLAUSIBLE)
 
     def siblings(self, active: Sequence[Additive]) -> Iterator[Additive]:
-        """The other curves per level along an order that has one. That one has flattened their score tests."""
-        for term in active:
-            if term.per and isinstance(term.basis, Curve) and term.basis.linear:
+        """Those whose score tests an active term has flattened.
+
+        They are the other curves per level along its order; or, beside slopes per level on a few features, each
+        feature's own variance. Often only one slope varies, and its standard error depends on that.
+        """
+        for term in (term for term in active if term.per):
+            if isinstance(term.basis, Curve) and term.basis.linear:
                 yield from self.curves(term.per, term.basis.input, self._hurdle_along(term.basis.input))
+            elif term.name.endswith(" slopes") and 1 < len(term.reads) < FEWEST_WHITENED:
+                yield from (self._slope(term.per, j, None) for j in term.reads)
 
     def further(self, active: Sequence[Additive], strengths: Floats, *, first: bool) -> Iterator[Additive]:
         """Those worth a score test, given the terms so far and each feature's strength.
@@ -230,7 +236,7 @@ class Candidates:
             varying = self.varying(per) if leading else []
             for j in (j for j in leading if j in varying):
                 if not is_task or sum(not self.layout.encoder.indicators[k] for k in varying) > 1:
-                    yield self.term(per, Linear((j,)), f"slope on {self.layout.input_names[j]}", RARE)
+                    yield self._slope(per, j, RARE)
                 if j in self.curved:
                     yield from self.curves(per, j, RARE)
         for index in self.seasons:
@@ -243,6 +249,9 @@ class Candidates:
 
     def _crossed(self, per: tuple[int, ...]) -> bool:
         return not any(pair in self.layout.parents for pair in permutations(per, 2))
+
+    def _slope(self, per: tuple[int, ...], column: int, hurdle: float | None) -> Additive:
+        return self.term(per, Linear((column,)), f"slope on {self.layout.input_names[column]}", hurdle)
 
     def _whitened(self, reads: tuple[int, ...]) -> Whitened | None:
         if reads not in self._whitenings:

@@ -23,6 +23,7 @@ LEAST_VARIATION = 0.05  # deviation over mean, below which the logarithm is a st
 COUNT_LIKE = 2.0  # dispersion × median: below it the variance grows more like the mean than like its square
 EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, for a bend in the fit
 SLIGHT = 0.02  # nats a row in favour of the log link's noise, which are not worth leaving the identity for
+PILED = 0.5  # the residuals' deviation over the mean, and their skewness
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
@@ -61,7 +62,7 @@ def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, 
 
     first, *others = families(settings, layout, rows, least)
     plain = begin(first)
-    if not others or not plain.multiplicative:
+    if not others or not (plain.piled or plain.multiplicative):
         return plain.selection.finish()
     log = begin(others[0])
     if log.evenness > plain.evenness + DECISIVE and log.beats(plain):
@@ -99,6 +100,13 @@ class _Trial:
         )
 
     @property
+    def piled(self) -> bool:
+        """Whether what the effects leave is near 0 and skewed away from it, as a tensor on the log scale would be."""
+        residuals = self.rows.y - self.means
+        spread = residuals.std()
+        return bool(spread > PILED * self.rows.y.mean() and np.mean(residuals**3) > PILED * spread**3)
+
+    @property
     def multiplicative(self) -> bool:
         """Whether the noise grows with the mean, or the residuals bend upwards, as in Tukey's test for additivity."""
         y, means = self.rows.y, self.means
@@ -113,7 +121,7 @@ class _Trial:
         pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
-        return bool(excess < (error if self.evenness > other.evenness + SLIGHT else -error))
+        return bool(excess < (error if other.piled or self.evenness > other.evenness + SLIGHT else -error))
 
     def _by_kind(self) -> dict[str, Floats]:
         found = {"rows": self.errors}

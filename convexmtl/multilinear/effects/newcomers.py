@@ -18,7 +18,7 @@ from convexmtl.multilinear.effects.additive import Additive, FittedTerm
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.predictor import Newcomer, Predictor
 
-FEWEST_LEVELS = 8
+FEWEST_LEVELS = 4
 N_FOLDS = 8
 RIDGES = np.geomspace(3, 1e-4, 10)  # times the total weight; the columns have a mean square of 1
 NEWTON_STEPS = 4
@@ -117,7 +117,7 @@ def _between(
 def _ridge(
     x: Floats, rows: Rows, family: Family, base: Floats, levels: Ints, noise: float
 ) -> tuple[Floats, Floats]:
-    """The slopes, and each row's prediction from the other folds' levels. Both are 0 unless they gain a standard error."""
+    """The slopes, and each row's prediction from the other folds' levels. Both are 0 unless they gain a standard error, or more with few levels."""
     slopes, folds = np.zeros(x.shape[1]), levels % N_FOLDS
     held_out = np.zeros(len(x))
     for _ in range(bool(x.size) * (1 if family.gaussian else NEWTON_STEPS)):
@@ -136,7 +136,7 @@ def _ridge(
             predictions[folds == k] = x[folds == k] @ paths[k]
         best = np.argmin(weights @ (target[:, None] - predictions) ** 2)
         gains = np.bincount(levels, weights * (target**2 - (target - predictions[:, best]) ** 2))
-        if gains.mean() <= gains.std() / math.sqrt(len(gains)):
+        if gains.mean() <= gains.std() / math.sqrt(len(gains)) * max(N_FOLDS / len(gains), 1) ** 2:
             break
         slopes, held_out = paths[-1, :, best], predictions[:, best]
     return slopes, held_out

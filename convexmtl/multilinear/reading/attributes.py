@@ -1,6 +1,7 @@
 """A fitted model as labelled tables, in the data's own units. Each is built when it is asked for."""
 
 import math
+import re
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -118,11 +119,9 @@ class Readable:
 
     @property
     def variances_(self) -> pd.Series[float]:
-        """What each term adds to the variance of y on the link's scale, and the noise, before the tensor is fitted."""
+        """What each kind of term adds to the variance of y on the link's scale, and the noise."""
         found, layout = variance_table(self._fitted)["variance"].rename_axis(None), self._fitted.layout
-        found = found.groupby(
-            lambda name: name.removesuffix(" on indicators").removesuffix(" on whitened features"), sort=False
-        ).sum()
+        found = found.groupby(lambda name: re.sub(r" slopes? on .*", " slopes", name), sort=False).sum()
         unused = [f"{name} slopes" for name in layout.task_labels if layout.encoder.columns and len(found)]
         return found.reindex(
             list(dict.fromkeys([*found.index[:-1], *unused, *found.index[-1:]])), fill_value=0.0

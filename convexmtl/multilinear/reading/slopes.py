@@ -7,6 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from convexmtl.columns.features import Category
 from convexmtl.core.arrays import Floats, Ints
@@ -15,6 +16,7 @@ from convexmtl.multilinear.model import Fit
 
 Z_95 = NormalDist().inv_cdf(0.975)
 _AVERAGED_TASKS = 2_000  # over which the low-rank part's slopes are averaged
+_OWED = 0.2  # of a slope's variance, for a term's levels to limit its degrees of freedom
 _NO_PRIOR = 1e-9  # of the prior's precision, left so that collinear features get a wide interval and no error
 
 
@@ -82,7 +84,12 @@ def shared_slopes(fit: Fit) -> pd.DataFrame:
                 )
         estimate[columns[columns < len(estimate)]] += mean[columns < len(estimate)]
     units = target_unit(fit) / raw_units(fit)[1]
-    return with_interval(estimate * units, error * units, pd.Index(encoder.names, name="feature"))
+    return with_interval(
+        estimate * units,
+        error * units,
+        pd.Index(encoder.names, name="feature"),
+        stdtrit(_freedom(fit, error), 0.975),
+    )
 
 
 def importances(fit: Fit) -> Floats:
@@ -99,12 +106,14 @@ def importances(fit: Fit) -> Floats:
     return np.array([found.get(name, 1 + max(found.values(), default=0)) for name in layout.columns])
 
 
-def with_interval(estimate: Floats, error: Floats, index: pd.Index) -> pd.DataFrame:
+def with_interval(
+    estimate: Floats, error: Floats, index: pd.Index, reach: Floats | float = Z_95
+) -> pd.DataFrame:
     columns = {
         "estimate": estimate,
         "std_error": error,
-        "low": estimate - Z_95 * error,
-        "high": estimate + Z_95 * error,
+        "low": estimate - reach * error,
+        "high": estimate + reach * error,
     }
     return pd.DataFrame(columns, index)
 
@@ -113,6 +122,22 @@ def target_unit(fit: Fit) -> float:
     """Of z. Targets in different units share none, and count in their own deviations."""
     scale = fit.family.units.scale
     return float(scale[0]) if len(scale) == 1 else 1.0
+
+
+def _freedom(fit: Fit, error: Floats) -> Floats:
+    """By the containment rule: a slope that varies by level, or owes its error to offsets, has levels − 1 of freedom."""
+    n_rows = fit.counts.sum()
+    freedom, within = (
+        np.full(len(error), max(n_rows - len(error), 1.0)),
+        fit.terms["variance"].get("noise", 0) / n_rows,
+    )
+    for fitted in (each for each in fit.predictor.terms if each.term.per and each.variance):
+        n_levels, owed = len(fitted.keys), np.isin(np.arange(len(error)), fitted.term.reads)
+        if fitted.term.basis is None:
+            owed = error**2 > 2 * within
+        owed &= isinstance(fitted.term.basis, Linear | None) & (fitted.variance / n_levels > _OWED * error**2)
+        freedom[owed] = freedom[owed].clip(max=max(n_levels - 1, 1))
+    return freedom
 
 
 def _category_means(fit: Fit) -> Floats:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from convexmtl.core.arrays import Floats
-from convexmtl.gp.blocks.side_features import side_blocks
 from convexmtl.gp.blocks.pattern import pattern_blocks
 from convexmtl.gp.blocks.relevance import standardised
+from convexmtl.gp.blocks.side_features import side_blocks
 from convexmtl.multilinear.refinement.observed import ObservedTensor
 
 _MOST_LEVELS = 4096  # that measure the curvature; it is a mean over the levels, and needs no more
