@@ -47,9 +47,8 @@ def alpha_max(problem: Problem, norm: str | Norm = "scaled_latent", *, tol: floa
     if kinked and null.objective and null.rows.effects.size:
         null = null.refined(_KINK_LIMITS)
     rows, start = null.rows, null.start
-    if (
-        start.descent**2 <= _ROUNDING**2 * (rows.weights @ (start.theta**2 / rows.metric)) * rows.curvatures
-    ).all():
+    bounds = (rows.weights @ (start.theta**2 / rows.metric)) * rows.curvatures  # on G², entry by entry
+    if (start.descent**2 <= _ROUNDING**2 * bounds).all():
         return 0.0
     if sparse:
         entries, weights = start.descent.ravel(), norm.mode_weights
@@ -68,10 +67,9 @@ def _least_over_kinks(null: NullModel, norm: Norm, value: float) -> float:
     """On a kink θ is free within an interval. The least dual norm is the steepest descent over ‖W‖ ≤ 1."""
     rows, z = copy.copy(null.rows), null.start.z
     margin = _ON_KINK * null.objective
-    rows.loss = tangent = PiecewiseLinear(
-        0 * z, rows.loss.negative_gradient(z + margin), rows.loss.negative_gradient(z - margin)
-    )
-    if np.count_nonzero(tangent.low != tangent.high) <= rows.effects.size:
+    low, high = rows.loss.negative_gradient(z + margin), rows.loss.negative_gradient(z - margin)
+    rows.loss = PiecewiseLinear(0 * z, low, high)
+    if np.count_nonzero(low != high) <= rows.effects.size:
         return value
     start = at_zero(rows, 0 * null.start.beta, null.start.theta)
     steps = admm_steps(rows, norm, Ball(null.objective / value), start, factoriser(rows))

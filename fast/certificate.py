@@ -80,12 +80,8 @@ def lower(rows: GroupedRows, form: Form, theta: Floats, dual_norm: Callable[[Flo
     scale, conjugate = form.dual(size.value)
     ridged = rows.effects.ridged
     effects = scale**2 * (on_beta[ridged] / rows.effects.ridges[ridged]) @ on_beta[ridged] / 2
-    return Bound(
-        float(rows.weights @ rows.loss.dual(scale * theta) - rows.least_loss - effects - conjugate),
-        theta,
-        size,
-        scale,
-    )
+    value = rows.weights @ rows.loss.dual(scale * theta) - rows.least_loss - effects - conjugate
+    return Bound(float(value), theta, size, scale)
 
 
 def balanced(theta: Floats, weights: Floats) -> Floats:

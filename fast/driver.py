@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexmtl.core.arrays import as_integer, as_positive
+from convexmtl.core.arrays import as_integer, as_positive, as_seconds
 from convexmtl.core.solution import check_weak_duality, relative_gap
 from convexmtl.fast import certificate
 from convexmtl.fast.certificate import Bound, DualNorm, Point, Proposal, Step
@@ -25,10 +25,8 @@ class Limits:
 
     @classmethod
     def checked(cls, tol: float, max_iter: int, max_seconds: float | None) -> Limits:
-        seconds = np.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)
-        return cls(
-            as_positive(tol, "tol"), as_integer(max_iter, "max_iter", least=1), time.monotonic() + seconds
-        )
+        deadline = time.monotonic() + as_seconds(max_seconds)
+        return cls(as_positive(tol, "tol"), as_integer(max_iter, "max_iter", least=1), deadline)
 
     def spent(self, n_iter: int) -> bool:
         return n_iter >= self.max_iter or time.monotonic() >= self.deadline

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, Ints, flat_index
+from convexmtl.core.arrays import Floats, Ints, flat_index, sorting_order
 from convexmtl.core.problem import Problem
 from convexmtl.fast import losses
 from convexmtl.fast.effects.problem_effects import ProblemEffects
@@ -29,9 +29,7 @@ class GroupedRows:
         _check_size(problem.bases if problem.n_bases else None, "bases")
         self.shape, self.task_shape, self.n_given = problem.shape, problem.task_shape, len(problem.y)
         flat = flat_index(problem.tasks, problem.task_shape)
-        order = np.argsort(
-            flat.astype(np.min_scalar_type(flat.max())), kind="stable"
-        )  # radix, if it is short
+        order = sorting_order(flat)
         self.order: Ints = order if problem.row_weights.all() else order[problem.row_weights[order] > 0]
         flat = flat[self.order]
         self.starts: Ints = np.flatnonzero(np.concatenate(([True], flat[1:] != flat[:-1], [True])))
@@ -46,9 +44,7 @@ class GroupedRows:
         self.effects = ProblemEffects(problem, self.cells, self._heights)
         self.n_features, self.n_bases = 1 if problem.x is None else problem.shape[0], problem.n_bases
         self._x = None if problem.x is None else problem.x.take(self.order, axis=0)
-        self._bases = (
-            problem.bases.take(self.order, axis=0) if problem.bases is not None and self.n_bases else None
-        )
+        self._bases = problem.bases[self.order] if problem.bases is not None and self.n_bases else None
         self._identity = problem.x is None and len(self.cells) == len(self.order)
 
     def near(self, z: Floats) -> GroupedRows:

@@ -105,9 +105,8 @@ class PiecewiseLinear(Loss):
         return np.maximum(self.low * (self.y - z), self.high * (self.y - z))
 
     def negative_gradient(self, z: Floats) -> Floats:
-        return np.where(
-            z < self.y, self.high, np.where(z > self.y, self.low, np.clip(0.0, self.low, self.high))
-        )
+        at_kink = np.clip(0.0, self.low, self.high)
+        return np.where(z < self.y, self.high, np.where(z > self.y, self.low, at_kink))
 
     def dual(self, theta: Floats) -> Floats:
         return theta * self.y
@@ -171,9 +170,7 @@ class Poisson(Loss):
         self._log = np.log(self._unit)
 
     def value(self, z: Floats) -> Floats:
-        ratio = (
-            np.minimum(z, _LARGEST_LOG) - self._log
-        )  # measured from log y, so that large counts keep their digits
+        ratio = np.minimum(z, _LARGEST_LOG) - self._log  # from log y, so that large counts keep their digits
         return np.where(self.y > 0, self.y * (np.expm1(ratio) - ratio), np.exp(ratio))
 
     def negative_gradient(self, z: Floats) -> Floats:
@@ -209,10 +206,8 @@ def _poisson_prox(y: Floats, s: Floats, step: Floats, guess: Floats, theta: Floa
     """Newton on z + step exp(z) = s + step y. `theta` comes in holding exp(guess)."""
     for i in range(len(y)):  # near the guess a Taylor series serves for exp, and this loop vectorises
         stiffness = step[i] * theta[i]
-        share, first = (
-            stiffness / (1 + stiffness),
-            (s[i] + step[i] * y[i] - guess[i] - stiffness) / (1 + stiffness),
-        )
+        share = stiffness / (1 + stiffness)
+        first = (s[i] + step[i] * y[i] - guess[i] - stiffness) / (1 + stiffness)
         move = first / (1 + share * first / 2)  # Halley's step, and then Newton's
         bend = _past_tangent(move)
         change = (first - move - share * bend) / (1 + share * (move + bend))

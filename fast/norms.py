@@ -4,14 +4,13 @@ The latent norm and the overlapped dual norm are themselves optimisations. ADMM 
 dual bound meet, and the upper one is returned.
 """
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats, Reals, as_positive, as_tensor
-from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.errors import ConvergenceWarning, warn
 from convexmtl.core.norms import Norm, Overlapped, Ridge, as_norm
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.admm.iteration import Admm, DataProx
@@ -37,10 +36,8 @@ def norm_value(tensor: ArrayLike, norm: str | Norm = "scaled_latent", *, tol: fl
     admm = Admm(_Pinned(flat), split, LinearPenalty(0.1 / least), flat)
 
     def bounds() -> tuple[float, float]:
-        point, descent = (
-            split.point(admm.reflection, admm.descent, _NO_EFFECTS),
-            np.asarray(admm.descent, float),
-        )
+        point = split.point(admm.reflection, admm.descent, _NO_EFFECTS)
+        descent = np.asarray(admm.descent, float)
         upper = point.norm + min(copy.norm(flat - point.fibres.ravel()) for copy in split.every)
         return float(flat @ descent) / (split.dual_norm(descent).value or np.inf), upper
 
@@ -86,12 +83,7 @@ def _unit(tensor: ArrayLike, norm: str | Norm) -> tuple[Grid, Floats, Norm, floa
     array = as_tensor(tensor)
     size = float(np.linalg.norm(array))
     grid = Grid(array.shape, array.shape, np.arange(array.size))
-    return (
-        grid,
-        array.ravel() / (size or 1.0),
-        simplest(as_norm(norm, array.shape), array.shape),
-        size,
-    )
+    return grid, array.ravel() / (size or 1.0), simplest(as_norm(norm, array.shape), array.shape), size
 
 
 def _squeeze(admm: Admm, bounds: Callable[[], tuple[float, float]], tol: float) -> float:
@@ -103,5 +95,5 @@ def _squeeze(admm: Admm, bounds: Callable[[], tuple[float, float]], tol: float) 
             if high - low <= tol * high:
                 return high
     message = f"this is an upper bound, known only to within a share {1 - low / high:.1e}, not tol {tol:g}"
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warn(message, ConvergenceWarning)
     return high

@@ -36,9 +36,8 @@ class NullModel:
     def beta_from(self, earlier: Solution | None) -> Floats:
         """The earlier solution's intercept and effects if its blocks have the same shapes, else the null model's."""
         effects = self.rows.effects
-        if earlier is None or [b.shape for b in earlier.effects] != [
-            b.shape(earlier.shape) for b in effects.blocks
-        ]:
+        shapes = [block.shape(self.rows.shape) for block in effects.blocks]
+        if earlier is None or [beta.shape for beta in earlier.effects] != shapes:
             return self.start.beta
         return effects.pack(earlier.intercept, earlier.effects)
 

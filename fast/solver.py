@@ -1,14 +1,13 @@
 """`solve` and warm-started paths: each runs the chosen methods in turn, under one proof."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from convexmtl.core.errors import ConvergenceWarning
-from convexmtl.core.norms import Constraint, Form, Latent, Norm, Ridge, as_form, as_forms, as_norm
+from convexmtl.core.errors import ConvergenceWarning, warn
+from convexmtl.core.norms import Form, Latent, Norm, Ridge, as_form, as_forms, as_norm
 from convexmtl.core.problem import Problem, as_problem
 from convexmtl.core.solution import Dual, Solution
 from convexmtl.core.tensors import Dense, Factored, Part
@@ -87,7 +86,7 @@ def _in_turn(
         checked = Limits.checked(*limits)
         start = solver(norm, form, checked, start, callback, method)
         if not start.converged:
-            warnings.warn(_why_stopped(start, checked), ConvergenceWarning, stacklevel=3)
+            warn(_why_stopped(start, checked), ConvergenceWarning)
         solutions.append(start)
     return solutions
 
@@ -142,11 +141,7 @@ class Solver:
                 break
             proof.method = name
             start = answer() if proof.n_iter else start
-            steps = (
-                null.steps()
-                if form == Constraint(0.0)
-                else self._steps(name, simple, proof.form, start, limits.tol)
-            )
+            steps = self._steps(name, simple, proof.form, start, limits.tol)
             stage = replace(limits, max_iter=min(limits.max_iter, patience))
             drive(steps, proof, stage, None if callback is None else lambda: callback(answer()))
         return answer()
@@ -160,6 +155,8 @@ class Solver:
         self, method: str, norm: Norm, form: penalties.Form, start: Solution | None, tol: float
     ) -> Iterable[Step]:
         null = null_model(self.problem)
+        if isinstance(form, penalties.Ball) and form.radius == 0:
+            return null.steps()
         if method == "factored" and isinstance(norm, Latent):
             return BurerMonteiro(null, norm, form, start, tol, self._factorise)
         begin = null.start if start is None else at_solution(null.rows, start, null.beta_from(start))
@@ -186,8 +183,7 @@ def _solution(proof: Proof, norm: Norm, form: Form, tol: float) -> Solution:
             None if split is None else {mode: bound.scale * share for mode, share in split().items()},
         ),
         objective=rows.least_loss + proof.objective,
-        lower_bound=rows.least_loss
-        + min(bound.value, proof.objective),  # which it passes by rounding at most
+        lower_bound=rows.least_loss + min(bound.value, proof.objective),  # any excess is rounding
         gap=proof.gap,
         converged=proof.gap <= tol,
         n_iter=proof.n_iter,

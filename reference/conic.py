@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import scs
@@ -19,8 +18,7 @@ _CLARABEL_SHARE = 40  # entries of Clarabel's dense blocks that count as one num
 _TIME_LIMIT = {"SCS": "time_limit_secs", "CLARABEL": "time_limit"}
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     solver: str
     options: dict[str, Any]
 
@@ -83,18 +81,17 @@ class Program:
         No status is believed: the caller measures each answer, and stops at one that is good enough.
         """
         deadline = time.monotonic() + seconds
-        for attempt in self._tries:
-            problem, options = self._problems[attempt.solver], dict(attempt.options)
+        for solver, options in self._tries:
+            problem = self._problems[solver]
             # These are the steps of `problem.solve`, which would report Ctrl-C in SCS as a mere failure.
-            data, chain, inverse = problem.get_problem_data(attempt.solver, solver_opts=dict(attempt.options))
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts=dict(options))
             if (left := deadline - time.monotonic()) <= 0:
                 return
-            if left < math.inf:
-                options[_TIME_LIMIT[attempt.solver]] = left
-            raw = chain.solve_via_data(problem, data, attempt.solver == "SCS", solver_opts=options)
-            if attempt.solver == "SCS" and raw["info"]["status_val"] == scs.SIGINT:
+            limit = {_TIME_LIMIT[solver]: left} if left < math.inf else {}
+            raw = chain.solve_via_data(problem, data, solver == "SCS", solver_opts=options | limit)
+            if solver == "SCS" and raw["info"]["status_val"] == scs.SIGINT:
                 raise KeyboardInterrupt
             answer = chain.invert(raw, inverse)
             if answer.status in cp.settings.SOLUTION_PRESENT:
                 problem.unpack(answer)
-                yield attempt.solver, answer.attr["num_iters"]
+                yield solver, answer.attr["num_iters"]

@@ -1,7 +1,5 @@
 """Solve with CVXPY, and keep tightening until the returned point proves its own gap."""
 
-import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
@@ -9,9 +7,9 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
-from convexmtl.core.arrays import Floats, as_positive
+from convexmtl.core.arrays import Floats, as_positive, as_seconds
 from convexmtl.core.coefficients import Coefficients
-from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.errors import ConvergenceWarning, warn
 from convexmtl.core.norms import Constraint, Form, Norm
 from convexmtl.core.problem import Problem
 from convexmtl.core.solution import Dual, Solution
@@ -43,9 +41,7 @@ class ConicSolver:
     def solve(self, form: Form, tol: float, max_seconds: float | None = None) -> Solution:
         """The best point and the best bound over all attempts, which may come from different solvers."""
         problem, tol, n_iter, method = self.problem, as_positive(tol, "tol"), 0, "cvxpy"
-        seconds = (
-            math.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)
-        )
+        seconds = as_seconds(max_seconds)
         value = partial(primal.objective, problem, norm=self.norm, form=form)
         # W = 0 and θ = 0 are feasible in every problem, and optimal where F₀ is 0.
         perfect = problem.perfect_intercept()
@@ -54,21 +50,17 @@ class ConicSolver:
         found = float(perfect is None)
         self.model.level.value = min(self.units.level(self.norm, form), _MAX_LEVEL)
         for solver, count in self.program.answers(seconds) if found else ():
-            point, n_iter, method = (
-                min(point, *self._points(form), key=value),
-                n_iter + count,
-                f"cvxpy/{solver}",
-            )
-            bound = max(
-                bound, lower_bound(problem, self.norm, form, self._dual()), key=lambda each: each.value
-            )
+            n_iter, method = n_iter + count, f"cvxpy/{solver}"
+            point = min(point, *self._points(form), key=value)
+            proposed = lower_bound(problem, self.norm, form, self._dual())
+            bound = max(bound, proposed, key=lambda each: each.value)
             bound.check(problem, value(point))
             if (found := gap(problem, value(point), bound.value)) <= tol:
                 break
         if found > tol:
             limit = "" if max_seconds is None else f", with max_seconds={max_seconds:g}"
             message = f"the conic solvers reached a gap of {found:.2g}, short of tol={tol:g}{limit}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return Solution(
             **vars(point),
             norm=self.norm,

@@ -19,9 +19,8 @@ def effect_designs(problem: Problem) -> list[sparse.csr_array]:
     designs = []
     for effect in problem.effects:
         levels = problem.tasks[:, [mode - problem.first_task_mode for mode in effect.modes]]
-        designs.append(
-            _design(problem.columns(effect), levels, tuple(problem.shape[mode] for mode in effect.modes))
-        )
+        shape = tuple(problem.shape[mode] for mode in effect.modes)
+        designs.append(_design(problem.columns(effect), levels, shape))
     return designs
 
 
@@ -50,6 +49,5 @@ def _design(u: Floats | None, levels: Ints, shape: Shape) -> sparse.csr_array:
     u = np.ones((len(levels), 1)) if u is None else u
     (n_rows, width), size = u.shape, math.prod(shape)
     columns = flat_index(levels, shape)[:, None] + size * np.arange(width)
-    return sparse.csr_array(
-        (u.ravel(), columns.ravel(), width * np.arange(n_rows + 1)), shape=(n_rows, width * size)
-    )
+    starts = width * np.arange(n_rows + 1)
+    return sparse.csr_array((u.ravel(), columns.ravel(), starts), shape=(n_rows, width * size))

@@ -38,9 +38,8 @@ def norm_at(point: Coefficients, norm: Norm) -> float:
 
 def least_loss(problem: Problem) -> float:
     """Σ_i ω_i min_z ℓ(z, y_i), which is the lower bound at θ = 0."""
-    return float(
-        problem.row_weights @ implement(problem.loss).dual_value(np.zeros(len(problem.y)), problem.y)
-    )
+    least = implement(problem.loss).dual_value(np.zeros(len(problem.y)), problem.y)
+    return float(problem.row_weights @ least)
 
 
 def loss_at(problem: Problem, intercept: float) -> float:
@@ -59,10 +58,8 @@ def null_objective(problem: Problem) -> float:
     """F₀, the least F with W = 0, from the least loss, by L-BFGS. It only sets a floor under the gap's denominator."""
     loss, design, start = implement(problem.loss), beside_design(problem), centre(problem)
     ridges, least = beside_ridges(problem), least_loss(problem)
-    height, width = (
-        loss_at(problem, start),
-        np.abs(problem.y - problem.offset - start).max() if loss.degree else 1.0,
-    )
+    height = loss_at(problem, start)
+    width = np.abs(problem.y - problem.offset - start).max() if loss.degree else 1.0
 
     def value_and_slope(scaled: Floats) -> tuple[float, Floats]:
         beta = width * scaled

@@ -32,9 +32,8 @@ def operator_norm(positions: Ints, values: Floats, shape: Shape, mode: int) -> t
     levels = positions // stride % shape[mode]
     rows, columns = (np.unique(key, return_inverse=True)[1] for key in (levels, positions - levels * stride))
     unit = float(np.abs(values).max()) or 1.0  # the Gram matrix squares it
-    wide = sparse.csr_array(
-        (values / unit, (rows, columns) if rows.max() <= columns.max() else (columns, rows))
-    )
+    short_first = (rows, columns) if rows.max() <= columns.max() else (columns, rows)
+    wide = sparse.csr_array((values / unit, short_first))
     if wide.shape[0] > MAX_GRAM_SIDE:
         return unit * _random_start_bound(wide, FAILURE_PROBABILITY / len(shape)), True
     if 20 * wide.nnz > math.prod(wide.shape):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -54,13 +55,8 @@ def path(
 ) -> list[Solution]:
     """`solve` at each alpha or radius in turn, compiled once. By default, `alpha_max` to 1/1000 of it."""
     norm = norm_for(problem, norm)
-
-    def top() -> float:
-        return (
-            _ridge_start(problem) if isinstance(norm, Ridge) else alpha_max(problem, norm, max_size=max_size)
-        )
-
-    forms = as_forms(alphas, radii, n_alphas, top)
+    top = _ridge_start if isinstance(norm, Ridge) else partial(alpha_max, norm=norm, max_size=max_size)
+    forms = as_forms(alphas, radii, n_alphas, lambda: top(problem))
     if not forms:
         raise ValueError("a path needs at least one alpha or radius")
     compiled = ConicSolver(problem, norm, forms[0], solver, max_size)

@@ -50,10 +50,7 @@ def write_case(path: FilePath, case: Case, answer: Solution | None = None) -> No
         **vars(problem.loss),  # its parameters
         **vars(as_form(case.alpha, case.radius)),
     }
-    if problem.x is not None:
-        arrays["x"] = problem.x
-    if problem.bases is not None:
-        arrays["bases"] = problem.bases
+    arrays |= {key: rows for key, rows in (("x", problem.x), ("bases", problem.bases)) if rows is not None}
     if problem.offset.any():
         arrays["offset"] = problem.offset
     if not isinstance(norm, Ridge):
@@ -112,9 +109,8 @@ def _problem(arrays: Arrays) -> Problem:
     if "effect_ridges" in arrays:
         blocks = arrays["effect_modes"], arrays["effect_ridges"].ravel(), arrays["effect_columns"]
         for modes, ridge, columns in zip(*blocks, strict=True):
-            effects.append(
-                Effect(np.flatnonzero(modes).tolist(), ridge, np.flatnonzero(columns).tolist() or None)
-            )
+            used = np.flatnonzero(columns).tolist() or None
+            effects.append(Effect(np.flatnonzero(modes).tolist(), ridge, used))
     loss = as_loss(arrays["loss"].item())
     return Problem(
         x,

@@ -11,7 +11,7 @@ from convexmtl.core.arrays import as_floats, as_positive
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     """`status` is "pass", "FAIL" or "skip". Without a verdict, `note` says why there is none."""
 
     status: str
@@ -26,7 +26,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class SuiteResult:
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, CaseResult]
 
     def names(self, status: str) -> list[str]:
         return [name for name, outcome in self.outcomes.items() if outcome.status == status]
@@ -70,14 +70,14 @@ def run_suite(
     return result
 
 
-def _run(solver: Callable[..., ArrayLike], case: Case, tol: float) -> Outcome:
+def _run(solver: Callable[..., ArrayLike], case: Case, tol: float) -> CaseResult:
     try:
         weights = as_floats(solver(case.problem, case.norm, alpha=case.alpha, radius=case.radius), "W")
     except NotImplementedError as error:
-        return Outcome("skip", note=str(error))
+        return CaseResult("skip", note=str(error))
     except Exception as error:  # a crash is one more way to fail, and the other cases still count
-        return Outcome("FAIL", note=f"{type(error).__name__}: {error}")
+        return CaseResult("FAIL", note=f"{type(error).__name__}: {error}")
     if weights.shape != case.problem.shape:
-        return Outcome("FAIL", note=f"W has shape {weights.shape}, not {case.problem.shape}")
+        return CaseResult("FAIL", note=f"W has shape {weights.shape}, not {case.problem.shape}")
     verdict = judge(case.problem, weights, case.norm, alpha=case.alpha, radius=case.radius, tol=tol)
-    return Outcome("pass" if verdict.passed else "FAIL", verdict)
+    return CaseResult("pass" if verdict.passed else "FAIL", verdict)

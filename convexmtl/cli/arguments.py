@@ -9,24 +9,16 @@ from typing import Any, NoReturn
 from convexmtl import __version__
 
 _TABLE = "a CSV, TSV, xlsx or Parquet file"
-
-_OPERANDS = {
-    "demo": "",
-    "fit": "TABLE --target COLUMN --tasks COLUMN [COLUMN ...] ",
-    "predict": "MODEL TABLE ",
-    "show": "MODEL ",
-    "complete": "TABLE ",
-    "check": "[TABLE --target COLUMN --tasks COLUMN [COLUMN ...]] ",
-}
+_ROLES = "TABLE --target COLUMN --tasks COLUMN [COLUMN ...]"
 
 
-class _Parser(argparse.ArgumentParser):
+class _TerseParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"convexmtl: error: {message} (see {self.prog} --help)\n")
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _TerseParser(
         prog="convexmtl",
         description="Learn many related tasks at once, with a proof that each fit is optimal.",
         epilog="examples:\n  convexmtl demo\n"
@@ -37,84 +29,49 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"convexmtl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(
-            name,
-            help=purpose,
-            usage=f"%(prog)s {_OPERANDS[name]}[options]",
-            description=f"{purpose[0].upper()}{purpose[1:]}.",
-            epilog="examples:" + "".join(f"\n  convexmtl {name} {each}".rstrip() for each in examples),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        added.add_argument("--json", action="store_true", help="print the summary as JSON")
-        return added
-
-    _demo(command("demo", "impute whole missing tasks on generated data", "", "--out demo.csv"))
-    _fit(
-        command(
-            "fit",
-            "fit a model to a table",
-            "school.csv --target score --tasks school year --out school.npz --report school.html",
-            "cases.csv --target cases --tasks state year --exposure population --holdout-by last:year",
-            "ratings.csv --target rating --tasks user film --model gp --side user=users.csv --out gp.npz",
-        )
-    )
-    _predict(
-        command(
-            "predict",
-            "add predictions to a table",
-            "school.npz new.csv --out predictions.csv",
-            "school.npz new.csv --interval 0.9",
-        )
-    )
-    _show(
-        command(
-            "show",
-            "say what a saved model found",
-            "school.npz",
-            "school.npz --levels school --out schools.csv",
-        )
-    )
-    _complete(command("complete", "fill the holes of a wide table", "table.csv --out filled.csv"))
-    _check(
-        command(
-            "check",
-            "compare the fast solvers, or your own, with the exact answer",
-            "",
-            "school.csv --target score --tasks school year",
-            "--problem case.npz --weights theirs.npz",
-        )
-    )
+    for define in (_demo, _fit, _predict, _show, _complete, _check):
+        define(commands)
     return parser
 
 
-def _demo(parser: argparse.ArgumentParser) -> None:
+def _command(commands: Any, usage: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+    """`usage` is the command's name and its operands."""
+    name = usage.split()[0]
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=purpose,
+        usage=f"convexmtl {usage} [options]",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog="examples:" + "".join(f"\n  convexmtl {name} {each}".rstrip() for each in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    return parser
+
+
+def _demo(commands: Any) -> None:
+    parser = _command(commands, "demo", "impute whole missing tasks on generated data", "", "--out demo.csv")
     parser.add_argument("--out", type=Path, metavar="FILE", help="save the generated table, to try fit on")
     _seed(parser)
 
 
-def _fit(parser: argparse.ArgumentParser) -> None:
+def _fit(commands: Any) -> None:
+    examples = (
+        "school.csv --target score --tasks school year --out school.npz --report school.html",
+        "cases.csv --target cases --tasks state year --exposure population --holdout-by last:year",
+        "ratings.csv --target rating --tasks user film --model gp --side user=users.csv --out gp.npz",
+    )
+    parser = _command(commands, f"fit {_ROLES}", "fit a model to a table", *examples)
     parser.add_argument("table", type=Path, help=f"{_TABLE}, or a folder of Parquet files")
     column = _columns(parser, required=True).add_argument
-    column(
-        "--weights",
-        dest="weight_column",
-        metavar="COLUMN",
-        help="each row's precision; for a classifier, its count of trials",
-    )
+    weights = "each row's precision; for a classifier, its count of trials"
+    column("--weights", dest="weight_column", metavar="COLUMN", help=weights)
     results = parser.add_argument_group("results").add_argument
     results("--out", type=Path, metavar="FILE", help="where to save the model")
-    results(
-        "--holdout",
-        type=_SHARE,
-        metavar="SHARE",
-        help="score each kind of use on this share of the table, then refit on all",
-    )
-    results(
-        "--holdout-by",
-        metavar="KIND",
-        help="the leading use: rows (default), tasks, COLUMN for new labels, or last:COLUMN; implies --holdout 0.2",
-    )
+    holdout = "score each kind of use on this share of the table, then refit on all"
+    results("--holdout", type=_SHARE, metavar="SHARE", help=holdout)
+    kinds = "rows (default), tasks, COLUMN for new labels, or last:COLUMN"
+    results("--holdout-by", metavar="KIND", help=f"the leading use: {kinds}; implies --holdout 0.2")
     results("--report", type=Path, metavar="FILE", help="write an HTML page; implies --holdout 0.2")
     model = _model(parser).add_argument
     model("--model", choices=["multilinear", "gp"], default="multilinear", help="default: multilinear")
@@ -132,37 +89,32 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     model("--link", choices=["auto", "identity", "log"], help="default: auto")
     model("--curves", **_many(), help="features that may act through a curve, or none (default: auto)")
     model("--ordered", **_many(), help="task columns whose labels have an order, or none (default: auto)")
-    model(
-        "--refine",
-        choices=["auto", "yes", "no"],
-        help="refit within the convex fit's subspaces (default: auto)",
-    )
+    refine = "refit within the convex fit's subspaces (default: auto)"
+    model("--refine", choices=["auto", "yes", "no"], help=refine)
     model("--weighting", choices=["samples", "tasks"], help="what counts equally (default: samples)")
     model("--solver", choices=["fast", "reference"], help="default: fast")
     model("--cv", type=_number(int, "2 or more", lambda n: n >= 2), metavar="FOLDS", help="default: 5")
-    model(
-        "--jobs", dest="n_jobs", type=_number(int, "a count, or -1", bool), metavar="N", help="fits at once"
-    )
+    model("--jobs", dest="n_jobs", type=_JOBS, metavar="N", help="fits at once")
     _scheduler(parser)
     _reading(parser)
 
 
-def _predict(parser: argparse.ArgumentParser) -> None:
+def _predict(commands: Any) -> None:
+    examples = "school.npz new.csv --out predictions.csv", "school.npz new.csv --interval 0.9"
+    parser = _command(commands, "predict MODEL TABLE", "add predictions to a table", *examples)
     parser.add_argument("model", type=Path, help="a saved model")
     parser.add_argument("table", type=Path, help=f"{_TABLE}, or a folder of Parquet files")
     parser.add_argument("--std", action="store_true", help="add the standard deviation of a new observation")
-    parser.add_argument(
-        "--interval",
-        type=_LEVEL,
-        metavar="LEVEL",
-        help="add the ends of an interval that holds it with this chance",
-    )
+    interval = "add the ends of an interval that holds it with this chance"
+    parser.add_argument("--interval", type=_LEVEL, metavar="LEVEL", help=interval)
     _table_out(parser)
     _scheduler(parser)
     _reading(parser)
 
 
-def _show(parser: argparse.ArgumentParser) -> None:
+def _show(commands: Any) -> None:
+    examples = "school.npz", "school.npz --levels school --out schools.csv"
+    parser = _command(commands, "show MODEL", "say what a saved model found", *examples)
     parser.add_argument("model", type=Path, help="a saved model")
     parser.add_argument(
         "--levels", metavar="COLUMN", help="give a table with the offset and slopes of each of its labels"
@@ -170,21 +122,23 @@ def _show(parser: argparse.ArgumentParser) -> None:
     _table_out(parser)
 
 
-def _complete(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, help=f"{_TABLE}, or a .npy array with NaN")
-    parser.add_argument(
-        "--labels", **_many(), help="columns that are not to be filled, besides those of text"
-    )
+def _complete(commands: Any) -> None:
+    example = "table.csv --out filled.csv"
+    parser = _command(commands, "complete TABLE", "fill the holes of a wide table", example)
+    add = parser.add_argument
+    add("table", type=Path, help=f"{_TABLE}, or a .npy array with NaN")
+    add("--labels", **_many(), help="columns that are not to be filled, besides those of text")
     _table_out(parser)
-    parser.add_argument(
-        "--std-out", type=Path, metavar="FILE", help="write the error bars, in the same layout"
-    )
-    parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page")
+    add("--std-out", type=Path, metavar="FILE", help="write the error bars, in the same layout")
+    add("--report", type=Path, metavar="FILE", help="write an HTML page")
     _seed(parser)
     _reading(parser)
 
 
-def _check(parser: argparse.ArgumentParser) -> None:
+def _check(commands: Any) -> None:
+    purpose = "compare the fast solvers, or your own, with the exact answer"
+    examples = "", "school.csv --target score --tasks school year", "--problem case.npz --weights theirs.npz"
+    parser = _command(commands, f"check [{_ROLES}]", purpose, *examples)
     parser.add_argument("table", type=Path, nargs="?", help=f"{_TABLE} (default: generated problems)")
     _columns(parser, required=False)
     parser.set_defaults(weight_column=None, holdout_by=None)
@@ -219,11 +173,8 @@ def _columns(parser: argparse.ArgumentParser, *, required: bool) -> argparse._Ar
 
 def _model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("model")
-    group.add_argument(
-        "--norm",
-        **_many("NORM"),
-        help="overlapped, latent, scaled_latent, mode:COLUMN, mode:features or ridge (default: auto)",
-    )
+    norms = "overlapped, latent, scaled_latent, mode:COLUMN, mode:features or ridge (default: auto)"
+    group.add_argument("--norm", **_many("NORM"), help=norms)
     group.add_argument("--alpha", type=_POSITIVE, help="the weight of the norm (default: auto)")
     group.add_argument(
         "--loss",
@@ -274,5 +225,6 @@ def _number(kind: type[float], wanted: str, accepts: Callable[[float], bool]) ->
 
 _SHARE = _number(float, "between 0 and 1, such as 0.2", lambda value: 0 < value < 1)
 _LEVEL = _number(float, "between 0 and 1, such as 0.9", lambda value: 0 < value < 1)
+_JOBS = _number(int, "a count, or -1", bool)
 _POSITIVE = _number(float, "positive", lambda value: value > 0)
 _NOT_NEGATIVE = _number(float, "0 or more", lambda value: value >= 0)

@@ -10,8 +10,8 @@ from pandas.api.types import infer_dtype
 
 from convexmtl.columns.labels import label_key, native
 from convexmtl.columns.names import listed, suggestion
-from convexmtl.columns.notices import warn
-from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.core.arrays import Floats
+from convexmtl.core.errors import warn
 
 # What pandas' `infer_dtype` calls the columns that count in seconds.
 DATES = ("date", "datetime", "datetime64", "period")
@@ -40,9 +40,7 @@ def as_frame(table: Any, name: str = "X") -> pd.DataFrame:
     elif _library(table) == "pyarrow" and hasattr(table, "columns"):
         frame = table.to_pandas()
     elif is_polars(table) and hasattr(table, "get_columns"):
-        frame = pd.DataFrame(
-            {column.name: _from_polars(column) for column in table.get_columns()}, copy=False
-        )
+        frame = pd.DataFrame({each.name: _from_polars(each) for each in table.get_columns()}, copy=False)
     else:
         frame = _from_array(table, name)
     if frame.columns.has_duplicates:
@@ -90,26 +88,14 @@ def match_columns(table: Any, fitted: Sequence[Hashable], owner: str) -> pd.Data
     return frame.set_axis(list(fitted), axis=1)
 
 
-def as_target(values: Any, n_rows: int, name: str = "y") -> Floats:
+def as_target(values: Any, n_rows: int) -> Floats:
     """One finite number per row."""
-    column = as_numbers(pd.Series(np.asarray(values)), name)
-    if len(column) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but {name} has {len(column)}")
-    if np.isnan(column).any():
-        raise ValueError(f"{name} contains NaN, first in row {np.isnan(column).argmax()}: drop those rows")
-    return column
-
-
-def as_weights(sample_weight: Any, n_rows: int) -> Floats:
-    """One number of at least 0 per row; 1 if none is given."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = as_floats(np.asarray(sample_weight), "sample_weight", 1)
-    if len(weights) != n_rows:
-        raise ValueError(f"sample_weight has {len(weights)} entries, but there are {n_rows} rows")
-    if (weights < 0).any():
-        raise ValueError(f"sample_weight[{weights.argmin()}] is negative")
-    return weights
+    y = as_numbers(pd.Series(np.asarray(values)), "y")
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}")
+    if np.isnan(y).any():
+        raise ValueError(f"y contains NaN, first in row {np.isnan(y).argmax()}: drop those rows")
+    return y
 
 
 def as_numbers(column: pd.Series[Any], name: str) -> Floats:

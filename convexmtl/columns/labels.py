@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Ints
+from convexmtl.core.errors import warn
 
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def matching_names(name: str, names: Sequence[str]) -> list[str]:
@@ -19,8 +19,9 @@ def suggestion(name: object, names: Sequence[object]) -> str:
     return f"did you mean {by_folded[nearest[0]]!r}?" if nearest else f"the columns are {listed(names)}"
 
 
-def listed(names: Sequence[object], limit: int = 12) -> str:
-    shown = ", ".join(f"{name!r:.80}" for name in names[:limit])
+def listed(names: Iterable[object], limit: int = 12, spelling: str = "{!r:.80}") -> str:
+    names = list(names)
+    shown = ", ".join(map(spelling.format, names[:limit]))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 

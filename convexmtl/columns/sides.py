@@ -10,8 +10,8 @@ import pandas as pd
 
 from convexmtl.columns.frames import as_frame, find_columns
 from convexmtl.columns.labels import Levels, factorize, label_key
-from convexmtl.columns.notices import warn
 from convexmtl.core.arrays import Ints
+from convexmtl.core.errors import warn
 
 
 @dataclass(frozen=True, eq=False)

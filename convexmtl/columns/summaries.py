@@ -49,9 +49,8 @@ class NumberSummary:
             math.sqrt(share * (1 - share)) * shift,
         )
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return NumberSummary(
-            weight, self.mean + share * shift, deviation, low, high, self.n_missing + other.n_missing
-        )
+        n_missing = self.n_missing + other.n_missing
+        return NumberSummary(weight, self.mean + share * shift, deviation, low, high, n_missing)
 
     @property
     def constant(self) -> bool:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Reals = NDArray[Any]  # float32 or float64
 Ints = NDArray[np.int64]
 Shape = tuple[int, ...]
+
+_SORT_FROM = 8  # possible levels per row from which sorting finds those in use quicker than counting
 
 
 def unfold(tensor: Floats, mode: int) -> Floats:
@@ -31,6 +34,19 @@ def flat_index(indices: Ints, shape: Shape) -> Ints:
         flat *= size
         flat += levels
     return flat
+
+
+def renumbered(levels: Ints) -> tuple[Ints, Ints]:
+    """The distinct levels, ascending, and the place of each row's among them."""
+    if levels.max() > _SORT_FROM * len(levels):
+        return np.unique(levels, return_inverse=True)
+    used = np.bincount(levels) > 0
+    return np.flatnonzero(used), levels if used.all() else (used.cumsum() - 1)[levels]
+
+
+def sorting_order(levels: Ints) -> Ints:
+    """The rows, sorted by level. In their smallest type, small integers get a radix sort."""
+    return np.argsort(levels.astype(np.min_scalar_type(levels.max())), kind="stable")
 
 
 def describe(shape: Shape) -> str:
@@ -58,6 +74,24 @@ def as_floats(values: ArrayLike, name: str, ndim: int | None = None, *, allow_na
     return array
 
 
+def as_column(values: ArrayLike, name: str, n_rows: int) -> Floats:
+    """One finite number for each row."""
+    column = as_floats(values, name, 1)
+    if len(column) != n_rows:
+        raise ValueError(f"{name} has {len(column)} entries, but there are {n_rows} rows")
+    return column
+
+
+def as_weights(weights: ArrayLike | None, n_rows: int, name: str = "sample_weight") -> Floats:
+    """One number of at least 0 for each row; 1 if none is given."""
+    if weights is None:
+        return np.ones(n_rows)
+    column = as_column(np.asanyarray(weights), name, n_rows)
+    if (column < 0).any():
+        raise ValueError(f"{name}[{column.argmin()}] is negative")
+    return column
+
+
 def as_tensor(tensor: ArrayLike) -> Floats:
     array = as_floats(tensor, "tensor")
     if array.ndim == 0 or array.size == 0:
@@ -71,9 +105,8 @@ def as_levels(values: ArrayLike, shape: Shape, name: str, *, least: int = 0) -> 
     if given.ndim == 1 and len(shape) == 1:
         given = given[:, None]
     if given.ndim != 2 or given.shape[1] != len(shape):
-        raise ValueError(
-            f"{name} must have shape (rows, {len(shape)}), one column per mode, not {given.shape}"
-        )
+        wanted = f"(rows, {len(shape)}), one column per mode"
+        raise ValueError(f"{name} must have shape {wanted}, not {given.shape}")
     if given.dtype.kind not in "iuf" or (given.dtype.kind == "f" and (given != np.floor(given)).any()):
         raise TypeError(f"{name} must hold integer levels, but it holds {given.dtype} values")
     for column, (levels, size) in enumerate(zip(given.T, shape, strict=True)):
@@ -104,7 +137,10 @@ def as_positive(value: object, name: str, *, allow_zero: bool = False) -> float:
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
-        raise ValueError(
-            f"{name} must be finite and {'at least 0' if allow_zero else 'positive'}, not {value}"
-        )
+        sign = "at least 0" if allow_zero else "positive"
+        raise ValueError(f"{name} must be finite and {sign}, not {value}")
     return number
+
+
+def as_seconds(max_seconds: float | None) -> float:
+    return math.inf if max_seconds is None else as_positive(max_seconds, "max_seconds", allow_zero=True)

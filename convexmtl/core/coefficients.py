@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from convexmtl.core.arrays import Floats, Ints, Shape, as_floats, as_levels
 from convexmtl.core.problem import Effect, as_offset
-from convexmtl.core.tensors import Dense, Factored, Part
+from convexmtl.core.tensors import Dense, Factored, Part, summed
 
 _BLOCK = 2**17  # entries gathered at a time, to stay in cache
 _TASKS_PER_ROW = 4  # with no more tasks than this for each row, their slopes are about as small as x itself
@@ -37,8 +37,7 @@ class Coefficients:
     @cached_property
     def weights(self) -> Floats:
         """W as a read-only array, built on first use."""
-        first, *others = (part.to_array() for part in self.parts or [Factored.zero(self.shape, 0)])
-        weights = np.array(sum(others, first), order="C")
+        weights = np.array(summed(self.parts or [Factored.zero(self.shape, 0)]), order="C")
         weights.flags.writeable = False
         return weights
 
@@ -64,8 +63,7 @@ class Coefficients:
         further = _as_columns(bases, "bases", n_rows, self.n_bases)
         parts = [part for part in self.parts if isinstance(part, Dense) or len(part.singular_values)]
         if parts and math.prod(self.task_shape) <= _TASKS_PER_ROW * n_rows:
-            first, *others = (part.to_array() for part in parts)
-            parts = [Dense(sum(others, first))]
+            parts = [Dense(summed(parts))]
         rank = max((len(part.singular_values) for part in parts if isinstance(part, Factored)), default=1)
         z = as_offset(offset, n_rows) + self.intercept
         step = 1 + _BLOCK // (max(features.shape[1], 1) * rank + self.n_bases)

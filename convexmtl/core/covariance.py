@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -96,12 +97,8 @@ class Covariance:
             return self._among(at, index)
         n_flat = len(self.border) - self._sizes() @ self.in_border
         sizes = [n_flat, *(self.shapes[b].prod() for b in index)]
-        at = np.concatenate(
-            [
-                first + np.arange(int(size))
-                for first, size in zip([0, *starts[list(index)]], sizes, strict=True)
-            ]
-        )
+        firsts = [0, *starts[list(index)]]
+        at = np.concatenate([first + np.arange(int(size)) for first, size in zip(firsts, sizes, strict=True)])
         kept = np.repeat([True, *(self.variances[list(index)] > 0)], sizes)
         out = np.zeros((len(at), len(at)))
         out[np.ix_(kept, kept)] = self._joint(at[kept])
@@ -127,9 +124,7 @@ class Covariance:
         if local:
             known = hstack(local, "csr") @ factor
             shared = known @ self.loadings
-            for absorbed, first, last in zip(
-                self.absorbed, self.nest_starts, self.nest_starts[1:], strict=False
-            ):
+            for absorbed, (first, last) in zip(self.absorbed, pairwise(self.nest_starts), strict=False):
                 out -= np.vecdot(b @ absorbed, b) * (np.diff(known[:, first:last].indptr) > 0)
             known.data **= 2
             out += np.vecdot(shared, shared + 2 * (b @ self.cross)) - known.sum(axis=1)
@@ -170,9 +165,8 @@ class Covariance:
     def _starts(self) -> Ints:
         """Where each block begins in (β, u)."""
         border, local = self._sizes() * self.in_border, self._sizes() * (1 - self.in_border)
-        return len(self.border) + np.where(
-            self.in_border, -border[::-1].cumsum()[::-1], local.cumsum() - local
-        )
+        before_end, after_start = border[::-1].cumsum()[::-1], local.cumsum() - local
+        return len(self.border) + np.where(self.in_border, -before_end, after_start)
 
     def _factor(self) -> csr_array:
         from scipy.sparse import csr_array

@@ -1,4 +1,10 @@
-"""The package's own error and warning."""
+"""The package's own error and warning, and the one way to warn."""
+
+import os
+import warnings
+from pathlib import Path
+
+_PACKAGE = (f"{Path(__file__).parents[1]}{os.sep}",)
 
 
 class TooLargeError(ValueError):
@@ -7,3 +13,8 @@ class TooLargeError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped short of its tolerance. The message states what it reached."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """The warning points at the user's own line, however deep in the package it arises."""
+    warnings.warn(message, category, skip_file_prefixes=_PACKAGE)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from convexmtl.core.arrays import Floats, as_positive
+from convexmtl.core.arrays import Flags, Floats, as_positive
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,10 @@ class Loss:
         """Targets that suit this loss, made from real numbers of about unit size. For generated problems."""
         return np.where(z > 0, 1.0, -1.0) if self.binary else z
 
-    def _require(self, good: np.ndarray, y: Floats, what: str) -> None:
+    def _require(self, good: Flags, y: Floats, what: str) -> None:
         if not good.all():
-            raise ValueError(
-                f"the {self.name} loss needs {what}, but y[{good.argmin()}] is {y[good.argmin()]}"
-            )
+            row = good.argmin()
+            raise ValueError(f"the {self.name} loss needs {what}, but y[{row}] is {y[row]}")
 
 
 class Squared(Loss):

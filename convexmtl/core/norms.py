@@ -18,13 +18,9 @@ class TraceNorm:
     def __post_init__(self) -> None:
         if not isinstance(self.mode_weights, Mapping) or not self.mode_weights:
             raise ValueError("mode_weights must map at least one mode to its weight, as in {0: 1.0, 2: 0.5}")
-        weights = {
-            as_integer(mode, "a mode in mode_weights", least=0): as_positive(
-                weight, f"the weight of mode {mode}"
-            )
-            for mode, weight in self.mode_weights.items()
-        }
-        object.__setattr__(self, "mode_weights", dict(sorted(weights.items())))
+        modes = (as_integer(mode, "a mode in mode_weights", least=0) for mode in self.mode_weights)
+        weights = {k: as_positive(self.mode_weights[k], f"the weight of mode {k}") for k in sorted(modes)}
+        object.__setattr__(self, "mode_weights", weights)
 
     def __hash__(self) -> int:
         return hash(tuple(self.mode_weights.items()))
@@ -52,10 +48,8 @@ def as_norm(norm: str | Norm, shape: Shape) -> Norm:
         norm = _named(norm, shape)
     if not isinstance(norm, Norm):
         raise TypeError(f"norm must be a name, an Overlapped or a Latent, not {norm!r}")
-    if isinstance(norm, TraceNorm) and max(norm.mode_weights) >= len(shape):
-        raise ValueError(
-            f"the norm names mode {max(norm.mode_weights)}, but W has modes 0 to {len(shape) - 1}"
-        )
+    if isinstance(norm, TraceNorm) and (last := max(norm.mode_weights)) >= len(shape):
+        raise ValueError(f"the norm names mode {last}, but W has modes 0 to {len(shape) - 1}")
     return norm
 
 

@@ -12,12 +12,15 @@ from convexmtl.core.arrays import (
     Floats,
     Ints,
     Shape,
+    as_column,
     as_floats,
     as_integers,
     as_levels,
     as_positive,
+    as_weights,
     describe,
     flat_index,
+    renumbered,
 )
 from convexmtl.core.errors import TooLargeError
 from convexmtl.core.losses import Loss, as_loss
@@ -108,21 +111,19 @@ class Problem:
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}")
         features, targets = None if x is None else as_floats(x, "x", 2), as_floats(y, "y", 1)
-        self.__setstate__(
-            {
-                "x": features,
-                "y": targets,
-                "tasks": as_levels(tasks, grid, "tasks"),
-                "task_shape": grid,
-                "shape": grid if features is None else (features.shape[1], *grid),
-                "loss": as_loss(loss),
-                "intercept": bool(intercept),
-                "effects": tuple(effects),
-                "offset": as_offset(offset, len(targets)),
-                "bases": None if bases is None else as_floats(bases, "bases", 2),
-                "_derived": {},
-            }
-        )
+        state = {
+            "x": features,
+            "y": targets,
+            "tasks": as_levels(tasks, grid, "tasks"),
+            "task_shape": grid,
+            "shape": grid if features is None else (features.shape[1], *grid),
+            "loss": as_loss(loss),
+            "intercept": bool(intercept),
+            "effects": tuple(effects),
+            "offset": as_offset(offset, len(targets)),
+            "bases": None if bases is None else as_floats(bases, "bases", 2),
+        }
+        self.__setstate__(state | {"_derived": {}})
         self._check_rows()
         self._check_effects()
         self.__setstate__({"row_weights": self._weigh(weighting, sample_weight)})
@@ -222,39 +223,25 @@ class Problem:
                 raise ValueError(
                     f"an effect names column {max(effect.columns)}, but {have}, and there are {self.n_bases} bases"
                 )
-            if math.prod(effect.shape(self.shape)) > MAX_EFFECT_SIZE:
-                size = describe(effect.shape(self.shape))
-                raise TooLargeError(
-                    f"an effect has {size} coefficients, past the limit of {MAX_EFFECT_SIZE:,}"
-                )
+            if math.prod(shape := effect.shape(self.shape)) > MAX_EFFECT_SIZE:
+                limit = f"past the limit of {MAX_EFFECT_SIZE:,}"
+                raise TooLargeError(f"an effect has {describe(shape)} coefficients, {limit}")
 
     def _weigh(self, weighting: str, sample_weight: ArrayLike | None) -> Floats:
-        if weighting == "samples":
-            weights = np.ones(len(self.y))
-        elif weighting == "tasks":
-            _, task, counts = np.unique(
-                flat_index(self.tasks, self.task_shape), return_inverse=True, return_counts=True
-            )
-            weights = 1 / counts[task]
-        else:
+        if weighting not in ("samples", "tasks"):
             raise ValueError(f"weighting must be 'samples' or 'tasks', not {weighting!r}")
-        if sample_weight is not None:
-            given = as_floats(sample_weight, "sample_weight", 1)
-            if len(given) != len(self.y):
-                raise ValueError(f"sample_weight has {len(given)} entries, but y has {len(self.y)}")
-            if given.min() < 0:
-                raise ValueError(f"sample_weight[{given.argmin()}] is negative")
-            if given.max() == 0:
-                raise ValueError("every sample_weight is zero")
-            weights *= given / given.max()
+        weights = as_weights(sample_weight, len(self.y))
+        if not weights.any():
+            raise ValueError("every sample_weight is zero")
+        weights = weights / weights.max()
+        if weighting == "tasks":
+            task = renumbered(flat_index(self.tasks, self.task_shape))[1]
+            weights /= np.bincount(task)[task]
         return weights / weights.sum()
 
 
 def as_offset(offset: ArrayLike | None, n_rows: int) -> Floats:
-    values = np.broadcast_to(0.0, n_rows) if offset is None else as_floats(offset, "offset", 1)
-    if len(values) != n_rows:
-        raise ValueError(f"offset has {len(values)} entries, but there are {n_rows} rows")
-    return values
+    return np.broadcast_to(0.0, n_rows) if offset is None else as_column(offset, "offset", n_rows)
 
 
 def as_problem(problem: Problem) -> Problem:

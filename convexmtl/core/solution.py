@@ -92,30 +92,15 @@ class Solution(Coefficients):
         """For a latent norm, one tensor per mode, summing to W. None for the other norms."""
         if not isinstance(self.norm, Latent):
             return None
-        parts = self._latent_parts()
-        return tuple(
-            parts[k].to_array() if k in parts else np.zeros(self.shape) for k in range(len(self.shape))
-        )
+        return tuple(part.to_array() for part in self._by_mode())
 
     @cached_property
     def factors(self) -> tuple[Factors, ...]:
         """Per mode, the leading factors of its component if the norm is latent, else of W."""
-        if isinstance(self.norm, Latent):
-            parts = self._latent_parts()
-            found = [
-                parts[mode].factors(mode) if mode in parts else Factors(np.zeros((size, 0)), np.zeros(0))
-                for mode, size in enumerate(self.shape)
-            ]
-        else:
-            found = [self.parts[0].factors(mode) for mode in range(len(self.shape))]
+        parts = self._by_mode() if isinstance(self.norm, Latent) else self.parts[:1] * len(self.shape)
+        found = [part.factors(mode) for mode, part in enumerate(parts)]
         floor = RANK_TOLERANCE * max(each.singular_values.max(initial=0.0) for each in found)
-        return tuple(
-            Factors(
-                each.vectors[:, each.singular_values > floor],
-                each.singular_values[each.singular_values > floor],
-            )
-            for each in found
-        )
+        return tuple(each.above(floor) for each in found)
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -127,5 +112,6 @@ class Solution(Coefficients):
             f"n_iter={self.n_iter}, method={self.method!r})"
         )
 
-    def _latent_parts(self) -> dict[int, Factored]:
-        return {part.mode: part for part in self.parts if isinstance(part, Factored)}
+    def _by_mode(self) -> list[Factored]:
+        parts = {part.mode: part for part in self.parts if isinstance(part, Factored)}
+        return [parts.get(mode) or Factored.zero(self.shape, mode) for mode in range(len(self.shape))]

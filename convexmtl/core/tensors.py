@@ -24,6 +24,10 @@ class Factors:
         vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
         return cls(vectors, values)
 
+    def above(self, floor: float) -> Factors:
+        kept = self.singular_values > floor
+        return Factors(self.vectors[:, kept], self.singular_values[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Dense:
@@ -65,9 +69,8 @@ class Factored:
 
     @classmethod
     def zero(cls, shape: Shape, mode: int) -> Factored:
-        return cls(
-            shape, mode, np.zeros((shape[mode], 0)), np.zeros(0), np.zeros((1, 0)), np.zeros(1, np.int64)
-        )
+        left, right = np.zeros((shape[mode], 0)), np.zeros((1, 0))
+        return cls(shape, mode, left, np.zeros(0), right, np.zeros(1, np.int64))
 
     @classmethod
     def from_array(cls, tensor: Floats, mode: int) -> Factored:
@@ -126,6 +129,11 @@ class Factored:
 
 
 Part = Dense | Factored
+
+
+def summed(parts: Sequence[Part]) -> Floats:
+    first, *others = (part.to_array() for part in parts)
+    return sum(others, first)
 
 
 def _check_buildable(shape: Shape) -> None:

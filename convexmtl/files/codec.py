@@ -74,9 +74,8 @@ class Encoder:
             case Mapping():
                 return "dict", self([[key, item] for key, item in value.items()])
             case pd.DataFrame():
-                return "frame", self(
-                    [value.index, value.columns, [cells.array for _, cells in value.items()]]
-                )
+                columns = [cells.array for _, cells in value.items()]
+                return "frame", self([value.index, value.columns, columns])
             case pd.Series():
                 return "series", self([value.index, value.name, value.array])
             case pd.MultiIndex():

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -26,20 +26,9 @@ FORMAT_VERSION = 2
 
 State = dict[str, Any]
 
-# What zipfile, NumPy, json and an estimator's `from_state` raise between them on damaged bytes.
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+# What zipfile, NumPy, json and an estimator's `from_state` raise between them on a damaged file.
+_DAMAGED_BYTES = (EOFError, OSError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGED_CONTENT = (ValueError, TypeError, LookupError, AttributeError)
 
 
 class Saveable(Protocol):
@@ -64,24 +53,19 @@ class ModelFile:
     @property
     def predictor(self) -> Any:
         """The estimator's `model_`, which predicts without scikit-learn."""
-        with _blaming(self.path, "is a damaged model file"):
+        with _blaming(self.path):
             return self.state["model"]
 
     @cached_property
     def model(self) -> Any:
         """The estimator. Building it imports scikit-learn, which reading the state does not."""
         kind = resolve(ESTIMATORS[self.estimator].home)
-        with _blaming(self.path, "is a damaged model file"):
+        with _blaming(self.path):
             return kind.from_state(self.state)
 
 
 def save_model(path: FilePath, model: Saveable, notes: State | None = None) -> None:
     """Write `model` to exactly `path`, atomically."""
-    with atomic_write(path) as file:
-        write_model(file, model, notes)
-
-
-def write_model(file: BinaryIO, model: Saveable, notes: State | None = None) -> None:
     tags = {estimator.home: tag for tag, estimator in ESTIMATORS.items()}
     encode = Encoder()
     header = {
@@ -92,7 +76,8 @@ def write_model(file: BinaryIO, model: Saveable, notes: State | None = None) -> 
         "state": encode(model.to_state()),
         "notes": encode(notes or {}),
     }
-    np.savez(file, *encode.arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+    with atomic_write(path) as file:
+        np.savez(file, *encode.arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
 
 
 def load(path: FilePath) -> Any:
@@ -115,7 +100,7 @@ def read_model(path: FilePath) -> ModelFile:
                 f"{path} has format version {version}, from convexmtl {writer}; convexmtl "
                 f"{convexmtl.__version__} reads up to version {FORMAT_VERSION}: upgrade convexmtl"
             )
-        with _blaming(path, "is a damaged model file"):
+        with _blaming(path):
             estimator = ESTIMATORS[header["estimator"]]
             if version == 1:
                 _place_arrays(header, archive)
@@ -136,8 +121,8 @@ def _place_arrays(header: State, archive: NpzFile[Any]) -> None:
 
 
 @contextmanager
-def _blaming(path: FilePath, fault: str) -> Iterator[None]:
+def _blaming(path: FilePath, fault: str = "is a damaged model file") -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except (*_DAMAGED_BYTES, *_DAMAGED_CONTENT) as error:
         raise ValueError(f"{path} {fault}") from error

@@ -11,9 +11,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from convexmtl.columns import as_frame, as_target, find_columns
-from convexmtl.columns.frames import as_weights
 from convexmtl.columns.sides import side_tables
-from convexmtl.core.arrays import Floats, as_integer, as_positive
+from convexmtl.core.arrays import Floats, as_integer, as_positive, as_weights
 from convexmtl.core.gp import GPProblem
 from convexmtl.fast import solve_gp
 from convexmtl.files.atomic import FilePath

@@ -14,9 +14,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from convexmtl.columns.copies import fingerprints
-from convexmtl.columns.frames import as_weights
-from convexmtl.columns.notices import warn
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Floats, as_weights
+from convexmtl.core.errors import warn
 from convexmtl.core.losses import Logistic, Loss
 from convexmtl.core.problem import Problem
 from convexmtl.multilinear import fitting

@@ -51,12 +51,8 @@ def task_grid(model: Any) -> Figure:
         mesh.set(edgecolor="white", linewidth=1)
     figure.colorbar(mesh, ax=axes, label="rows" if whole else "% of tasks observed")
     rows = tick_places(shape[0])
-    row_labels = [
-        " · ".join(
-            str(levels[name][k]) for name, k in zip(down, np.unravel_index(r, down_shape), strict=False)
-        )
-        for r in rows
-    ]
+    labels = [levels[name][k] for name, k in zip(down, np.unravel_index(rows, down_shape), strict=False)]
+    row_labels = [" · ".join(str(each[r]) for each in labels) for r in range(len(rows))]
     label_cells(axes, levels[across], [])
     axes.set_yticks(rows + 0.5, map(plain, row_labels), fontsize=8)
     axes.set(xlabel=plain(across), ylabel=" · ".join(map(plain, down)))
@@ -69,9 +65,8 @@ def holes(
     filled: ArrayLike, missing: ArrayLike, std: ArrayLike, names: Sequence[Any] | None = None
 ) -> Figure:
     """The corner of an array with its holes, then filled, then the error bars. A table's `names` run down."""
-    shape = np.shape(filled)
-    values, absent, errors = (np.reshape(each, (shape[0], -1)) for each in (filled, missing, std))
-    down, across = "axis 0", "the other axes, in order" if len(shape) > 2 else "axis 1"
+    values, absent, errors = _unfolded(filled, missing, std)
+    down, across = "axis 0", "the other axes, in order" if np.ndim(filled) > 2 else "axis 1"
     if names is not None:
         unit = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1.0)
         values, absent, errors = ((values - values.mean(axis=0)) / unit).T, absent.T, (errors / unit).T
@@ -104,25 +99,22 @@ def holes(
 
 def filled_lines(filled: ArrayLike, missing: ArrayLike, std: ArrayLike) -> Figure:
     """The slices along the first axis that had most holes, though not only holes; with ± 2 standard deviations."""
-    lines = (
-        np.reshape(each, (np.shape(filled)[0], -1))[:, : _MAX_CELLS[1]] for each in (filled, missing, std)
-    )
-    values, absent, errors = lines
+    values, absent, errors = (each[:, : _MAX_CELLS[1]] for each in _unfolded(filled, missing, std))
     chosen = np.argsort(-absent.sum(axis=1) * ~absent.all(axis=1), kind="stable")[:_MAX_LINES]
     figure, panels = new_figure(*[1.9] * len(chosen), per_row=1)
     for axes, k in zip(panels, chosen, strict=True):
         place, holes = np.arange(values.shape[1]), absent[k]
         axes.plot(place, values[k], color="#bbbbbb", lw=0.7)
         axes.plot(place[~holes], values[k, ~holes], ".", color=BLUE, ms=3, label="observed")
-        bars: dict[str, Any] = {
-            "ecolor": ORANGE,
-            "elinewidth": 1.2,
-            "color": COLOURS[1],
-            "ms": 3,
-            "label": "filled",
-        }
-        axes.errorbar(place[holes], values[k, holes], 2 * errors[k, holes], fmt=".", **bars)
+        filled_in = place[holes], values[k, holes], 2 * errors[k, holes]
+        axes.errorbar(
+            *filled_in, fmt=".", ecolor=ORANGE, elinewidth=1.2, color=COLOURS[1], ms=3, label="filled"
+        )
         axes.set_ylabel(f"[{k}, …]")
         axes.locator_params("x", integer=True)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
     return figure
+
+
+def _unfolded(*arrays: ArrayLike) -> list[Any]:
+    return [np.reshape(each, (np.shape(each)[0], -1)) for each in arrays]

@@ -44,13 +44,10 @@ class Totals:
         groupings = {f"each {name}'s": [name] for name in tasks}
         if len(tasks) > 1:
             groupings[f"each {'series' if time is not None else 'task'}'s"] = tasks
-        mean = self._smoothed(scoring)
+        mean, average = self._smoothed(scoring), "mean" if scoring.exposure is None else "rate"
         yield OVERALL, mean(uses.groups([]), True)
         for whose, columns in groupings.items():
-            yield (
-                f"{whose} {'mean' if scoring.exposure is None else 'rate'}",
-                mean(uses.groups(columns), True),
-            )
+            yield f"{whose} {average}", mean(uses.groups(columns), True)
         if time is not None:
             place = np.where(self.sizes.any(axis=2), uses.places(time)[:, None], np.nan)
             for whose, columns in (groupings | {"the": []}).items():
@@ -65,9 +62,7 @@ class Totals:
         prior = self.unit * (scoring.classes is not None)
 
         def mean(group: Ints, used: Any) -> Floats:
-            sums, sizes = (
-                _sums(group, each * used, int(group.max()) + 1) for each in (self.sums, self.sizes)
-            )
+            sums, sizes = (_sums(group, each * used, group.max() + 1) for each in (self.sums, self.sizes))
             if scoring.leading == "deviance":
                 sums = sums.clip(min=_LEAST_COUNT * self.unit)
             means = np.broadcast_to(overall, sums.shape).copy()

@@ -5,7 +5,7 @@ from typing import Any
 
 from convexmtl.core.losses import as_loss
 from convexmtl.fitted import Fitted, crossed_modes, tensor_fits
-from convexmtl.report.holdout import Holdout
+from convexmtl.report.accuracy import Holdout
 
 type Facts = dict[str, Any]
 
@@ -35,22 +35,17 @@ def summarise(model: Fitted, holdout: Holdout | None = None) -> Facts:
 
 
 def _holdout_facts(holdout: Holdout) -> Facts:
-    kinds = holdout.kinds
+    kinds = {
+        by: {"use": e.use, "rows": len(e.observed), "baseline": e.baseline, "verdicts": e.verdicts()}
+        for by, e in holdout.kinds.items()
+    }
     return {
         "kind": holdout.by,
         "rows": len(holdout.observed),
         "leading_score": holdout.scoring.leading,
         "scores": holdout.scores(),
-        "by": {by: each.scores() for by, each in kinds.items()},
-        "kinds": {
-            by: {
-                "use": each.use,
-                "rows": len(each.observed),
-                "baseline": each.baseline,
-                "verdicts": each.verdicts(),
-            }
-            for by, each in kinds.items()
-        },
+        "by": {by: each.scores() for by, each in holdout.kinds.items()},
+        "kinds": kinds,
     }
 
 

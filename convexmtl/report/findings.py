@@ -60,9 +60,8 @@ def _slopes(facts: Facts) -> Iterator[str]:
     target = "the target is" if names == ["0"] else f"{names[0]} is"
     link = "identity" if facts.get("loss") == "hinge" else facts.get("link", "")
     if "classes" in facts:
-        target = ("the odds of {} are" if link == "logit" else "the score of {} is").format(
-            facts["classes"][-1]
-        )
+        label = facts["classes"][-1]
+        target = f"the odds of {label} are" if link == "logit" else f"the score of {label} is"
     for column, name in list(surest.items())[: _MAX_NAMED * (facts["n_targets"] == 1)]:
         step, unit = (_DAY, "day") if name in facts.get("dates", ()) else (1, "unit")
         ends = sorted([clear[name]["low"], clear[name]["high"]], key=abs)

@@ -25,9 +25,8 @@ def completion_page(
     filled, std, missing, held = completion.filled, completion.std, completion.missing, completion.held_out
     body = [bullets(_findings(completion)), tag("h2", "Before and after")]
     scale = "Each column is in its own standard deviations. " * (names is not None)
-    body.append(
-        picture(plots.holes(filled, missing, std, names), f"{scale}Holes are orange before they are filled.")
-    )
+    caption = f"{scale}Holes are orange before they are filled."
+    body.append(picture(plots.holes(filled, missing, std, names), caption))
     if names is None and missing.any():
         caption = "The lines of the array that had most holes, with two standard deviations around each filled value."
         body.append(picture(plots.filled_lines(filled, missing, std), caption))
@@ -72,10 +71,5 @@ def _columns(completion: Completion, names: Sequence[Any]) -> Iterator[list[obje
         values, std, holes = completion.filled[:, k], completion.std[:, k], completion.missing[:, k]
         if holes.any():
             observed = "" if holes.all() else number(values[~holes].mean())
-            yield [
-                names[k],
-                f"{holes.sum():,}",
-                observed,
-                number(values[holes].mean()),
-                f"± {number(np.median(std[holes]), 2)}",
-            ]
+            error = f"± {number(np.median(std[holes]), 2)}"
+            yield [names[k], f"{holes.sum():,}", observed, number(values[holes].mean()), error]

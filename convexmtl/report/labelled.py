@@ -6,15 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from convexmtl.columns import as_frame
 from convexmtl.columns.copies import fingerprints
 from convexmtl.columns.frames import is_dask
 from convexmtl.columns.labels import factorize
-from convexmtl.core.arrays import Floats, Ints, as_floats
+from convexmtl.core.arrays import Flags, Floats, Ints, as_floats
 
-type RowFilter = Callable[[Labelled], NDArray[np.bool_]]  # says which rows of a partition
+type RowFilter = Callable[[Labelled], Flags]  # says which rows of a partition
 
 
 @dataclass(frozen=True, eq=False)

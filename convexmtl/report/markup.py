@@ -38,7 +38,7 @@ def document(title: str, body: Iterable[str]) -> str:
     )
     parts = [tag("h1", title), *body, tag("footer", f"Written by convexmtl {__version__}.")]
     return "\n".join(
-        ["<!doctype html>", f'<html lang="en"><head>{head}</head><body>', *parts, "</body></html>"]
+        [f'<!doctype html>\n<html lang="en"><head>{head}</head><body>', *parts, "</body></html>"]
     )
 
 
@@ -75,13 +75,10 @@ def picture(figure: Figure, caption: str) -> str:
 
     image = io.BytesIO()
     # Text stays text, so the browser draws any script, whatever glyphs matplotlib's own font has.
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "convexmtl"}),
-        warnings.catch_warnings(),
-    ):
+    style = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "convexmtl"})
+    with style, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(
-            image, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
+        no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        figure.savefig(image, format="svg", dpi=150, metadata=no_metadata)
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     return f'<figure><img src="{source}" alt="{escape(caption)}">{tag("figcaption", caption)}</figure>'

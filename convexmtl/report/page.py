@@ -7,9 +7,9 @@ from convexmtl import progress
 from convexmtl.files.atomic import FilePath, atomic_write
 from convexmtl.fitted import tensor_fits
 from convexmtl.report import wording
+from convexmtl.report.accuracy import Holdout
 from convexmtl.report.facts import Facts, summarise
 from convexmtl.report.findings import findings
-from convexmtl.report.holdout import Holdout
 from convexmtl.report.markup import bullets, document, folded, picture, tables, tag
 
 _MAX_FITS = 5  # classes that are described
@@ -72,14 +72,11 @@ def _effects(facts: Facts, fit: Any) -> Iterator[str]:
     if facts["n_targets"] > 1:
         scale += " (averaged over the targets; in their standard deviations if their units differ)"
     if facts["shared"]:
-        yield tag(
-            "p",
-            f"Shared effects hold for an average task, {scale}. They are associations, and need not be causes.",
-        )
+        caveat = "They are associations, and need not be causes."
+        yield tag("p", f"Shared effects hold for an average task, {scale}. {caveat}")
     if facts["curves"]:
-        yield picture(
-            plots.curves(fit, facts.get("dates", ())), f"Curves and trends, {scale}, with 95 % bands."
-        )
+        figure = plots.curves(fit, facts.get("dates", ()))
+        yield picture(figure, f"Curves and trends, {scale}, with 95 % bands.")
     if unordered := [name for name in fit.tasks_ if str(name) not in facts["curves"]]:
         caption = (
             f"Each label's offset, {scale}, with its 95 % interval. For a table of them and their slopes, run "
@@ -93,25 +90,20 @@ def _errors(holdout: Holdout) -> Iterator[str]:
 
     yield tag("h2", f"Its errors on {holdout.use}")
     if not holdout.classifying:
-        observed, predicted, counts = (
-            holdout.observed,
-            holdout.predicted,
-            holdout.scoring.leading == "deviance",
-        )
+        observed, predicted = holdout.observed, holdout.predicted
+        counts = holdout.scoring.leading == "deviance"
         figure = plots.predicted_against_observed(observed, predicted, counts=counts)
         yield picture(figure, "Predicted against observed. The dotted line is perfect.")
         figure = plots.residuals(observed, predicted, counts=counts)
-        yield picture(
-            figure, "Residuals, and their running mean. A bend or a funnel shows what the model misses."
-        )
+        caption = "Residuals, and their running mean. A bend or a funnel shows what the model misses."
+        yield picture(figure, caption)
         return
     known = holdout.observed.notna().to_numpy()
     observed = holdout.observed.to_numpy()[known]
     if holdout.scoring.leading == "log_loss":
         figure = plots.calibration(observed, holdout.forecasts["model"][known], holdout.scoring.classes)
-        yield picture(
-            figure, "Calibration: how often the class came, with 95 % intervals. The dotted line is perfect."
-        )
+        caption = "Calibration: how often the class came, with 95 % intervals. The dotted line is perfect."
+        yield picture(figure, caption)
     yield picture(plots.confusion(observed, holdout.predicted[known]), "Predicted against observed classes.")
 
 

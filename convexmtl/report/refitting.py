@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 
 from convexmtl import progress
 from convexmtl.columns import UnseenLabelWarning, find_columns
 from convexmtl.columns.sides import join, side_tables
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Flags, Floats
 from convexmtl.core.losses import Quantile, as_loss
 from convexmtl.fitted import tensor_fits
 from convexmtl.multilinear.base import Multilinear
@@ -38,11 +37,8 @@ class Refitter:
     def __init__(self, model: Any, data: Labelled, hidden: Sequence[Hashable]) -> None:
         head, options = data.head, model.get_params(deep=False)
         shown = [name for name in head if name not in hidden]
-        self._model, self._multilinear, self.classifying = (
-            model,
-            isinstance(model, Multilinear),
-            is_classifier(model),
-        )
+        self._model, self._multilinear = model, isinstance(model, Multilinear)
+        self.classifying = is_classifier(model)
         if model.tasks is None:
             self.tasks = [] if self._multilinear else shown
         else:
@@ -73,16 +69,11 @@ class Refitter:
         whole = not ((y < 0) | (y % 1 > 0)).any()
         said = self.exposure is not None or self._loss.name == "poisson"
         counts = self._multilinear and fitted.counts_ and (said or (whole and bool((y == 0).any())))
-        return Scoring(
-            "deviance" if counts else leading,
-            exposure=self.exposure,
-            quantile=self._loss.q if isinstance(self._loss, Quantile) else None,
-            counts=counts or whole,
-        )
+        leading = "deviance" if counts else leading
+        quantile = self._loss.q if isinstance(self._loss, Quantile) else None
+        return Scoring(leading, exposure=self.exposure, quantile=quantile, counts=counts or whole)
 
-    def forecast(
-        self, fitted: Any, held: Labelled, scoring: Scoring
-    ) -> tuple[Floats, NDArray[np.bool_] | None]:
+    def forecast(self, fitted: Any, held: Labelled, scoring: Scoring) -> tuple[Floats, Flags | None]:
         """The predictions, and whether each interval holds its target."""
         X, y = held.X[self._seen], scoring.encode(held.targets)[:, :, 0]
         with warnings.catch_warnings():

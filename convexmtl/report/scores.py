@@ -14,7 +14,7 @@ from scipy.special import xlogy
 
 from convexmtl.columns import Levels
 from convexmtl.columns.frames import as_numbers
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Flags, Floats, Ints
 
 type Scores = dict[str, float]
 
@@ -63,7 +63,7 @@ class Scoring:
         return {name: float(value) for name, value in scores.items()}
 
 
-def jackknife(figures: Callable[[NDArray[np.bool_]], Scores], units: Ints) -> tuple[Scores, int]:
+def jackknife(figures: Callable[[Flags], Scores], units: Ints) -> tuple[Scores, int]:
     """The standard errors of `figures(rows)` where rows of one unit are dependent; and their degrees of freedom.
 
     se² = (g − 1) × the variance of the figure over g samples, each without one group of units. A few units can
@@ -74,14 +74,10 @@ def jackknife(figures: Callable[[NDArray[np.bool_]], Scores], units: Ints) -> tu
     if (n_groups := int(group.max()) + 1) == 1:
         return dict.fromkeys(figures(group == 0), np.nan), 0
     samples = pd.DataFrame([figures(group != k) for k in range(n_groups)])
-    errors = {
-        str(name): float(np.sqrt((n_groups - 1) * each.var(ddof=0, skipna=False)))
-        for name, each in samples.items()
-    }
+    errors = ((n_groups - 1) * samples.var(ddof=0, skipna=False)) ** 0.5
     if n_groups < min(_GROUPS, len(units)):
-        by_rows = jackknife(figures, np.arange(len(units)))[0]
-        errors = {name: float(np.fmax(error, by_rows[name])) for name, error in errors.items()}
-    return errors, n_groups - 1
+        errors = errors.combine(pd.Series(jackknife(figures, np.arange(len(units)))[0]), np.fmax)
+    return {name: float(errors[name]) for name in samples.columns}, n_groups - 1
 
 
 def _class_scores(y: Floats, p: Floats, w: Floats, *, probabilities: bool) -> Scores:
@@ -89,14 +85,12 @@ def _class_scores(y: Floats, p: Floats, w: Floats, *, probabilities: bool) -> Sc
     right, shares = y[np.arange(len(y)), p.argmax(axis=1)], w @ y
     present = np.flatnonzero(shares)
     recalls = (w * right) @ y[:, present] / shares[present]
-    scores: dict[str, Any] = {
-        "accuracy": w @ right,
-        "balanced_accuracy": recalls.mean() if len(present) else np.nan,
-    }
-    if not probabilities:
-        return {name: float(value) for name, value in (scores | {"error_rate": 1 - w @ right}).items()}
-    scores["log_loss"] = -w @ np.log((y * p).sum(axis=1).clip(min=_LEAST_SHARE))
-    scores["auc"] = np.mean([_auc(y[:, k], p[:, k], w) for k in present]) if len(present) > 1 else np.nan
+    scores = {"accuracy": w @ right, "balanced_accuracy": recalls.mean() if len(present) else np.nan}
+    if probabilities:
+        scores["log_loss"] = -w @ np.log((y * p).sum(axis=1).clip(min=_LEAST_SHARE))
+        scores["auc"] = np.mean([_auc(y[:, k], p[:, k], w) for k in present]) if len(present) > 1 else np.nan
+    else:
+        scores["error_rate"] = 1 - w @ right
     return {name: float(value) for name, value in scores.items()}
 
 

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from convexmtl.columns import Levels, find_columns
 from convexmtl.columns.copies import originals
 from convexmtl.columns.frames import as_numbers
 from convexmtl.columns.labels import native
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Flags, Floats, Ints
 from convexmtl.multilinear.data.order import Order
 from convexmtl.report.labelled import Labelled, RowFilter
 from convexmtl.report.refitting import Refitter
@@ -69,10 +69,8 @@ class UseCases:
         makers += [partial(self._last, name) for name in times]
         uses = []
         for make in makers:
-            try:
+            with suppress(_TooFew):
                 uses.append(make())
-            except _TooFew:
-                continue
         return uses
 
     @property
@@ -116,13 +114,9 @@ class UseCases:
         known = "new rows of known tasks" if self._tasks_have_rows else "random holes in the grid of tasks"
         words, share, seed = known if self.tasks else "new rows", self.share, self.seed
         if self.data.is_lazy:
-            copied = _has_copies(self.data)
-            return UseCase(
-                "rows",
-                words,
-                [lambda part: draws(part, seed, alike=copied) < share],
-                lambda part: pd.factorize(draws(part, seed, alike=copied))[0],
-            )
+            draw = partial(draws, seed=seed, alike=_has_copies(self.data))
+            folds = [lambda part: draw(part) < share]
+            return UseCase("rows", words, folds, lambda part: pd.factorize(draw(part))[0])
         original = originals(*self.data.fingerprints())
         order = np.random.default_rng(seed).permutation(len(original))
         order = order[original[order] == order]
@@ -170,7 +164,7 @@ class UseCases:
         return self._use(f"last:{name}", words, units, [place >= periods[-n_held]], name)
 
     def _use(
-        self, by: str, words: str, units: Ints, held: list[NDArray[np.bool_]], time: Hashable | None = None
+        self, by: str, words: str, units: Ints, held: list[Flags], time: Hashable | None = None
     ) -> UseCase:
         cells_of = self.cells_of
         folds = [lambda part, cells=cells: cells[cells_of(part)] for cells in held]

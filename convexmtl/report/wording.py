@@ -1,8 +1,10 @@
 """A model's facts in words: rows of a heading and its text, and tables whose first row is their header."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
+from convexmtl.columns import names
 from convexmtl.report.facts import Facts
 from convexmtl.report.refitting import LEVEL
 
@@ -24,9 +26,12 @@ SCORES = {
     "gain": "gain on the baseline",
 }
 _SHARES = ("explained_variance", "accuracy", "balanced_accuracy", "error_rate", "coverage", "gain")
+_RIVALS = ("pooled", "baseline")
 _MAX_NAMES = 30
 _MAX_TERMS = 12
 _MAX_TARGETS = 9
+
+listed = partial(names.listed, limit=_MAX_NAMES, spelling="{}")
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -41,12 +46,6 @@ def score_text(name: str, value: float, error: float = math.nan) -> str:
     if name in _SHARES:
         return f"{100 * value:z.1f}{'' if math.isnan(error) else f' ± {100 * error:.1f}'} %"
     return number(value, 3) + ("" if math.isnan(error) else f" ± {number(error, 2)}")
-
-
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-    return ", ".join(names[:_MAX_NAMES]) + more
 
 
 def data_rows(facts: Facts) -> Lines:
@@ -82,13 +81,11 @@ def holdout_tables(facts: Facts) -> Iterator[TextTable]:
         others = [name for name in usual if name in named and (name, leading) != (usual[0], "pinball")]
         others += ["deviance"] * (facts.get("loss") == "poisson" and "deviance" in named.keys() - {leading})
         title = f"{target}, held out" if len(holdout["scores"]) > 1 else "Held out"
-        rows = [[title, "rows", SCORES[leading], "pooled", "baseline", *map(SCORES.__getitem__, others)]]
+        rows = [[title, "rows", SCORES[leading], *_RIVALS, *map(SCORES.__getitem__, others)]]
         for by, kind in holdout["kinds"].items():
             if scores := holdout["by"][by].get(target):
                 ours = [score_text(n, scores["model"][n], scores["std_error"][n]) for n in (leading, *others)]
-                pooled, baseline = (
-                    score_text(leading, scores[who][leading]) for who in ("pooled", "baseline")
-                )
+                pooled, baseline = (score_text(leading, scores[who][leading]) for who in _RIVALS)
                 rivals = [pooled, f"{baseline} ({kind['baseline'].removeprefix('the ')})"]
                 rows.append([kind["use"], f"{kind['rows']:,}", ours[0], *rivals, *ours[1:]])
         yield rows
@@ -99,36 +96,24 @@ def score_tables(facts: Facts) -> Iterator[TextTable]:
     for by, kind in holdout["kinds"].items():
         for target, scores in list(holdout["by"][by].items())[:_MAX_TARGETS]:
             title = f"{target}: {kind['use']}" if len(holdout["scores"]) > 1 else kind["use"]
-            yield [[title, "this model", "pooled", "baseline"]] + [
-                [
-                    SCORES[name],
-                    score_text(name, value, scores["std_error"][name]),
-                    *(
-                        score_text(name, scores[who][name]) if name in scores[who] else ""
-                        for who in ("pooled", "baseline")
-                    ),
+            rows = [[title, "this model", *_RIVALS]]
+            for name, value in scores["model"].items():
+                theirs = [
+                    score_text(name, scores[who][name]) if name in scores[who] else "" for who in _RIVALS
                 ]
-                for name, value in scores["model"].items()
-            ]
+                rows.append([SCORES[name], score_text(name, value, scores["std_error"][name]), *theirs])
+            yield rows
 
 
 def shared_table(facts: Facts) -> TextTable:
     """In the order of the features; of very many, the surest."""
     shared = facts.get("shared", {})
-    surest = sorted(
-        shared, key=lambda name: -abs(shared[name]["estimate"]) / (shared[name]["std_error"] or math.inf)
-    )
+    sureness = {name: abs(e["estimate"]) / (e["std_error"] or math.inf) for name, e in shared.items()}
+    surest = sorted(shared, key=lambda name: -sureness[name])
+    notes = dict.fromkeys(facts.get("dates", ()), " (per second)")
+    notes |= dict.fromkeys(facts.get("curves", ()), " (see its curve)")
     rows = [
-        [
-            name
-            + (
-                " (see its curve)"
-                if name in facts["curves"]
-                else " (per second)" * (name in facts.get("dates", ()))
-            ),
-            number(each["estimate"]),
-            *_error_bars(each),
-        ]
+        [name + notes.get(name, ""), number(each["estimate"]), *_error_bars(each)]
         for name, each in shared.items()
         if name in surest[:_MAX_NAMES]
     ]
@@ -139,11 +124,7 @@ def shared_table(facts: Facts) -> TextTable:
 def variances(facts: Facts) -> dict[str, float]:
     """Largest first. Under a link or for classes, the noise is on another scale than the terms, and is left out."""
     comparable = facts.get("link", "identity") == "identity" and facts.get("loss") != "hinge"
-    terms = [
-        (term, each)
-        for term, each in facts["variances"].items()
-        if each > 0 and (comparable or term != "noise")
-    ]
+    terms = [(term, v) for term, v in facts["variances"].items() if v > 0 and (comparable or term != "noise")]
     return dict(sorted(terms, key=lambda term: -term[1]))
 
 

@@ -50,17 +50,8 @@ class Anderson:
         trust = _TRUST * (jump**2 + self._relaxation**2)
         ratio = (residual / (length or residual or 1.0)) ** 2
         _least_squares(self._sketches, scale, slot, trust, ratio, self._gram, self._work, mix)
-        self._jump = _extrapolate(
-            u,
-            f,
-            u.dtype.type(self._relaxation),
-            scale,
-            residual,
-            self._plain,
-            self._images.ravel(),
-            slot,
-            mix,
-        )
+        relaxation, images = u.dtype.type(self._relaxation), self._images.ravel()
+        self._jump = _extrapolate(u, f, relaxation, scale, residual, self._plain, images, slot, mix)
         self._count += 1
 
 
@@ -93,11 +84,8 @@ def _least_squares(
 ) -> None:
     """Put the newest column in `slot`, and γ / ‖f‖ in `mix`. The last row of `gram` holds each c ‖ΔG_j‖²."""
     n, buckets = len(mix), len(sketches) // (len(gram) + 1)
-    new, last, now = (
-        sketches[slot * buckets :],
-        sketches[(len(gram) - 1) * buckets :],
-        sketches[len(gram) * buckets :],
-    )
+    new, last = sketches[slot * buckets :], sketches[(len(gram) - 1) * buckets :]
+    now = last[buckets:]
     for i in range(buckets):
         new[i], last[i] = scale * (now[i] - last[i]), now[i]
     x = work[-1, :n]

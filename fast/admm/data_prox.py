@@ -60,9 +60,8 @@ class QuadraticProx(DataProx):
 
     def response(self, fibres: Reals) -> tuple[Reals, Reals]:
         """How G and the whitened residual change when S does by these fibres."""
-        descent, _, residual = self._system.solve(
-            fibres, np.zeros(len(self._target)), np.zeros(len(self.beta))
-        )
+        no_target, no_effects = np.zeros(len(self._target)), np.zeros(len(self.beta))
+        descent, _, residual = self._system.solve(fibres, no_target, no_effects)
         return descent, residual
 
     def theta(self) -> Floats:
@@ -148,9 +147,8 @@ class SplitProx(QuadraticProx):
         """A prox with a long step then brings θ back into the domain of the conjugate, and hardly moves it."""
         shift = self._basis.transposed_times(self._system.whitener.transposed_times(change)) / self._root
         step = _LONG_STEP * self._step
-        return self.rows.loss.prox(
-            self._z - shift - step * (self._balanced() + shift / self._step), step, self._z
-        )
+        theta = self._balanced() + shift / self._step
+        return self.rows.loss.prox(self._z - shift - step * theta, step, self._z)
 
 
 class EffectsRefit:
@@ -164,15 +162,13 @@ class EffectsRefit:
 
     def __call__(self, fibres: Floats, z: Floats, beta: Floats) -> Floats:
         rows = self._rows
-        target = np.sqrt(rows.weights * rows.metric) * (
-            z + rows.loss.negative_gradient(z) / (rows.loss.curvature * rows.metric)
-        )
+        move = rows.loss.negative_gradient(z) / (rows.loss.curvature * rows.metric)
+        target = np.sqrt(rows.weights * rows.metric) * (z + move)
         step = self._system.solve(fibres, rows.reduced[0].times(target), beta)[1] - beta
         if np.ndim(rows.metric):
             shift, before = rows.predict(rows.zeros(), step), rows.fit(z, beta) * (1 + 1e-14)
-            step *= next(
-                (t for t in 0.5 ** np.arange(30) if rows.fit(z + t * shift, beta + t * step) <= before), 0
-            )
+            halvings = 0.5 ** np.arange(30)
+            step *= next((t for t in halvings if rows.fit(z + t * shift, beta + t * step) <= before), 0)
         return beta + step
 
 

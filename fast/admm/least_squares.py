@@ -30,9 +30,8 @@ class LeastSquares:
         single = self._regression is None and fibres.dtype == np.float32
         values = self._single if single else self._white.values
         residual, descent = target.astype(values.dtype), np.zeros(fibres.shape, values.dtype)
-        sweep = partial(
-            _sweep, values, self._white.rows, self._width, np.asarray(fibres, values.dtype), descent
-        )
+        given = np.asarray(fibres, values.dtype)
+        sweep = partial(_sweep, values, self._white.rows, self._width, given, descent)
         scale = values.dtype.type(1 / self._sigma)
         if self._regression is None:
             sweep(residual, scale, True, True)

@@ -72,11 +72,9 @@ def _load(split: Splitting, start: Start, descent: Floats) -> None:
         else:
             for each in tensors.values():
                 each += tensor / (len(tensors) if isinstance(split, Sharing) else 1)
-    shares = (
-        _shares(split, start.split or {}, descent)
-        if isinstance(split, Consensus)
-        else [descent] * len(tensors)
-    )
+    shares = [descent] * len(tensors)
+    if isinstance(split, Consensus):
+        shares = _shares(split, start.split or {}, descent)
     for copy, tensor, share in zip(split.active, tensors.values(), shares, strict=True):
         copy.load(tensor, share)
 

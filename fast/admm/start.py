@@ -6,7 +6,7 @@ import numpy as np
 
 from convexmtl.core.arrays import Floats
 from convexmtl.core.solution import Solution
-from convexmtl.core.tensors import Part
+from convexmtl.core.tensors import Part, summed
 from convexmtl.fast.admm.grid import Grid
 from convexmtl.fast.certificate import balanced
 from convexmtl.fast.grouped_rows import GroupedRows
@@ -34,16 +34,8 @@ def at_zero(rows: GroupedRows, beta: Floats, theta: Floats | None = None) -> Sta
 def at_solution(rows: GroupedRows, earlier: Solution, beta: Floats) -> Start:
     """`earlier` may answer another problem of the same shape, such as another fold."""
     grid = Grid(rows.shape, rows.task_shape, rows.cells)
-    first, *others = (part.to_array() for part in earlier.parts)
-    z = rows.predict(grid.fibres(grid.inner(sum(others, first))), beta)
+    z = rows.predict(grid.fibres(grid.inner(summed(earlier.parts))), beta)
     on_kinks = rows.loss.kinked and len(earlier.dual) == rows.n_given  # z does not determine θ there
     theta = earlier.dual.rows[rows.order] if on_kinks else rows.loss.negative_gradient(z)
-    return Start(
-        earlier.parts,
-        beta,
-        z,
-        theta,
-        rows.adjoint(theta)[0],
-        earlier.dual.split,
-        max(earlier.objective - rows.least_loss, 0.0),
-    )
+    objective = max(earlier.objective - rows.least_loss, 0.0)
+    return Start(earlier.parts, beta, z, theta, rows.adjoint(theta)[0], earlier.dual.split, objective)

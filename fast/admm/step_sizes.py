@@ -45,9 +45,8 @@ def revised_bias(bias: float, primal_move: Reals, dual_move: Reals) -> float:
     primal, dual = float(np.linalg.norm(primal_move)), float(np.linalg.norm(dual_move))
     if not (primal and dual):
         return bias
-    return max(
-        bias * math.pow(_clip(primal / dual, 1 / _MOST_IMBALANCE, _MOST_IMBALANCE), _DAMPING), _LEAST_BIAS
-    )
+    imbalance = _clip(primal / dual, 1 / _MOST_IMBALANCE, _MOST_IMBALANCE)
+    return max(bias * math.pow(imbalance, _DAMPING), _LEAST_BIAS)
 
 
 def _clip(value: float, low: float, high: float) -> float:

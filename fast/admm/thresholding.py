@@ -59,11 +59,8 @@ class Thresholding:
             np.matmul(scaled.T, scaled @ wide, out)
         if self._side >= _TRACK_FROM:
             wanted = rank + rank // _SPARE_SHARE + _SPARE
-            self._tracked = (
-                wanted
-                if wanted <= _TRACK_UP_TO * self._side and 2 * len(self._values) >= rank + wanted
-                else 0
-            )
+            pays = wanted <= _TRACK_UP_TO * self._side and 2 * len(self._values) >= rank + wanted
+            self._tracked = wanted if pays else 0
 
     @property
     def basis(self) -> Floats:

@@ -48,19 +48,15 @@ class _OneNest(Determinant):
     def _traces(self) -> list[Floats]:
         factor, root, weak = self._factor, self._factor.root, self._weak
         traces = factor.ridges - factor.ridges**2 * np.einsum("ij,ij->j", root, root)
-        traces[weak] = factor.gram.diagonal()[weak] - np.square(lower_times(root, factor.gram[weak].T)).sum(
-            axis=0
-        )
+        explained = np.square(lower_times(root, factor.gram[weak].T)).sum(axis=0)
+        traces[weak] = factor.gram.diagonal()[weak] - explained
         return [traces, factor.white.squares(lower_times(root, factor.coupling.T).T)]
 
     def information(self, spread: Floats, images: list[Floats]) -> Floats:
         factor, (image,), in_data = self._factor, images, spread * self._weak[:, None]
         in_prior = spread - in_data
-        mixed, pushed, pulled = (
-            factor.coupling.T @ image,
-            factor.gram @ in_data,
-            factor.ridges[:, None] * in_prior,
-        )
+        mixed, pushed = factor.coupling.T @ image, factor.gram @ in_data
+        pulled = factor.ridges[:, None] * in_prior
         fitted = factor.root @ (mixed + pushed - pulled)
         whole = image.T @ image + in_data.T @ (pushed + mixed) + mixed.T @ in_data + in_prior.T @ pulled
         return np.asarray(whole - fitted.T @ fitted)
@@ -84,24 +80,19 @@ class _SeveralNests(Determinant):
             total += factor.part.sign * (root.T @ root)
         kept = np.flatnonzero(ratios < np.inf)
         self._prior = np.zeros((len(kept), len(scales)))  # T = priorᵀ prior
-        self._prior[:, kept], log_det = inverse_root(
-            total[kept][:, kept], ratios[kept], total.diagonal()[kept]
-        )
+        total = total[kept][:, kept]
+        self._prior[:, kept], log_det = inverse_root(total, ratios[kept], total.diagonal())
         inverses = [factor.inverse for factor in system.factors[:-1]]
-        ranks = np.array([each.rows[-1] for each in inverses], float)
-        lefts = np.array([each.values @ each.values + (not each.rows[-1]) for each in inverses]) / ranks.clip(
-            1
-        )
-        shared, self._slopes = overlap(ranks.clip(1), lefts, system.equations.rooms)
+        ranks = np.array([each.rows[-1] for each in inverses], float).clip(1)
+        lefts = np.array([each.values @ each.values + (not each.rows[-1]) for each in inverses]) / ranks
+        shared, self._slopes = overlap(ranks, lefts, system.equations.rooms)
         self.log_det += log_det + shared
 
     def _traces(self) -> list[Floats]:
         traces = [np.square(self._prior).sum(axis=0)]
         for factor, root, slope in zip(self.system.factors, self._roots, self._slopes, strict=False):
             known = root @ self._prior.T
-            shares, axes = np.linalg.eigh(
-                known @ known.T
-            )  # of the border's variance, which its prior removes
+            shares, axes = np.linalg.eigh(known @ known.T)  # that the prior removes of the border's variance
             alone = factor.white.squares(factor.coupling @ (root.T @ axes * np.sqrt((1 - shares).clip(0))))
             traces.append(alone + slope * factor.inverse.transposed().compose(factor.white).squares())
         return traces

@@ -76,17 +76,12 @@ class Equations:
     def rooms(self) -> Floats:
         """For each nest, about the dimension of the space that it shares out with those before it."""
         finest = [nest.places[-1].grouping for nest in self.arrangement.nests]
-        widths = [
-            part.factor.rows[-1] / len(each.seen) for part, each in zip(self.parts, finest, strict=False)
-        ]
-        rooms = np.zeros(len(finest))
+        widths = [p.factor.rows[-1] / len(each.seen) for p, each in zip(self.parts, finest, strict=False)]
+        rooms, cells = np.zeros(len(finest)), self.arrangement.structure.cells
         for f, g in combinations(range(len(finest)), 2):
-            rooms[g] = max(
-                rooms[g], self.arrangement.structure.cells(finest[f], finest[g]) * widths[f] * widths[g]
-            )
-        return rooms.clip(
-            max=np.count_nonzero(sum(terms[0].values.any(axis=1) for terms in self.matrix.nests))
-        )
+            rooms[g] = max(rooms[g], cells(finest[f], finest[g]) * widths[f] * widths[g])
+        n_rows = np.count_nonzero(sum(terms[0].values.any(axis=1) for terms in self.matrix.nests))
+        return rooms.clip(max=n_rows)
 
     def project(self, v: Floats) -> tuple[Floats, Floats]:
         """On the first nest."""

@@ -6,10 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from convexmtl.core.arrays import Ints
+from convexmtl.core.arrays import Ints, renumbered, sorting_order
 from convexmtl.fast.linalg.jit import compiled
-
-_SORT_FROM = 8  # possible levels per row from which sorting finds those in use quicker than counting
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +21,7 @@ class Grouping:
     @classmethod
     def of(cls, levels: Ints, heights: Ints | None = None) -> Grouping:
         """An entry of `levels` stands for one row, or for `heights` of them."""
-        if levels.max() > _SORT_FROM * len(levels):
-            seen, levels = np.unique(levels, return_inverse=True)
-        else:
-            used = np.bincount(levels) > 0
-            seen, levels = np.flatnonzero(used), levels if used.all() else (used.cumsum() - 1)[levels]
+        seen, levels = renumbered(levels)
         return cls(levels, np.bincount(levels, heights).astype(np.int64), seen)
 
     def repeat(self, heights: Ints) -> Grouping:
@@ -36,8 +30,7 @@ class Grouping:
 
     @cached_property
     def order(self) -> Ints:
-        """The rows, sorted by level. Small integers get a radix sort."""
-        return np.argsort(self.levels.astype(np.min_scalar_type(len(self.seen))), kind="stable")
+        return sorting_order(self.levels)
 
 
 class Structure:

@@ -66,9 +66,8 @@ class Evaluation:
         border, local, white = factor.solve(inside, outside)
         left = outside - factor.part.outside @ border
         self.coefficients = np.concatenate([border, local])
-        self._scores = np.concatenate(
-            [left + factor.coupling.T @ white, factor.white.transposed_times(white)]
-        )
+        on_border, on_nest = left + factor.coupling.T @ white, factor.white.transposed_times(white)
+        self._scores = np.concatenate([on_border, on_nest])
         beyond = self.target.total - inside @ inside - border @ (outside + left)
         self.misfit = float(beyond + white @ white + factor.ridges @ border**2)
 
@@ -82,19 +81,13 @@ class Evaluation:
 
     def residual(self) -> Floats:
         """Py, on the weighted rows."""
-        return (
-            self.target.v - self.equations.matrix.times(self.coefficients)
-            if self._residual is None
-            else self._residual
-        )
+        if self._residual is None:
+            return self.target.v - self.equations.matrix.times(self.coefficients)
+        return self._residual
 
     def log_likelihood(self, noise: float, residual_count: float) -> float:
-        return (
-            -float(
-                self.determinant.log_det + residual_count * np.log(2 * np.pi * noise) + self.misfit / noise
-            )
-            / 2
-        )
+        log_det = self.determinant.log_det + residual_count * np.log(2 * np.pi * noise)
+        return -float(log_det + self.misfit / noise) / 2
 
     def gains(self, noise: float) -> Floats:
         """About what each block adds to ℓ at its best θ, against θ = 0, with the others held.
@@ -110,9 +103,8 @@ class Evaluation:
             even = np.nan_to_num(terms.traces / value * (ratio - 1 - np.log(ratio)) * (ratio > 1))
         ratios = np.append(self.ratios, 0.0)[block_of]
         left = (1 - ratios * terms.column_traces).clip(_LEAST_LEFT, 1)  # of each column's prior variance
-        diagonal = np.bincount(
-            block_of, ratios * terms.scores**2 / noise / left + np.log(left), len(even) + 1
-        )
+        by_column = ratios * terms.scores**2 / noise / left + np.log(left)
+        diagonal = np.bincount(block_of, by_column, len(even) + 1)
         return np.asarray(np.maximum(even, diagonal[:-1] / 2).clip(0) / 2)
 
     def exact_information(self) -> Floats:

@@ -1,15 +1,14 @@
 """A fitted mixed model. What costs more than the fit itself is computed when it is first read."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.core.arrays import Floats, as_column
 from convexmtl.core.covariance import Covariance
-from convexmtl.core.errors import ConvergenceWarning
+from convexmtl.core.errors import ConvergenceWarning, warn
 from convexmtl.fast.effects import posterior
 from convexmtl.fast.effects.arrangement import Arrangement
 from convexmtl.fast.effects.equations import MAX_CG_STEPS
@@ -31,18 +30,17 @@ class MixedFit:
     def __post_init__(self) -> None:
         if self.short:
             message = f"REML stopped after {self.n_steps} steps, {self.short:.2g} short in log likelihood"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         if not self.point.solved:
             message = f"conjugate gradients for the effects had not converged after {MAX_CG_STEPS} steps"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
 
     def refitted(self, y: ArrayLike) -> MixedFit:
         """The posterior for another target, at these variances and weights. Nothing is factorised again."""
         point, before = self.point, self.point.target
-        target = Response(point.equations, before.blocks, before.root, as_target(y, len(before.root)))
-        return replace(
-            self, point=Evaluation(target, point.determinant, SOLVED, point.coefficients), short=0.0
-        )
+        target = Response(point.equations, before.blocks, before.root, as_column(y, "y", len(before.root)))
+        solved = Evaluation(target, point.determinant, SOLVED, point.coefficients)
+        return replace(self, point=solved, short=0.0)
 
     @cached_property
     def variances(self) -> Floats:
@@ -66,12 +64,10 @@ class MixedFit:
     @cached_property
     def coefficients(self) -> list[Floats]:
         """For each block, (levels, columns)."""
-        arrangement = self._arrangement
+        arrangement, u = self._arrangement, self.point.coefficients
         blocks = [np.zeros((block.n_levels, block.width)) for block in self.point.target.blocks[:-1]]
         for b in arrangement.chosen:
-            blocks[b][arrangement.structure.groupings[b].seen] = self.point.coefficients[
-                arrangement.positions(b)
-            ]
+            blocks[b][arrangement.structure.groupings[b].seen] = u[arrangement.positions(b)]
         return blocks
 
     @cached_property
@@ -89,9 +85,8 @@ class MixedFit:
 
     @cached_property
     def covariance(self) -> Covariance:
-        return posterior.covariance(
-            self.point.system, self.point.target.blocks[:-1], self.variances, self.noise
-        )
+        blocks = self.point.target.blocks[:-1]
+        return posterior.covariance(self.point.system, blocks, self.variances, self.noise)
 
     @cached_property
     def leverages(self) -> Floats:
@@ -111,10 +106,3 @@ class MixedFit:
 def observations(weights: Floats) -> Floats:
     """How much of an observation each row is."""
     return np.minimum(weights / (_FAINT * weights.mean()), 1.0)
-
-
-def as_target(y: ArrayLike, n_rows: int, name: str = "y") -> Floats:
-    y = as_floats(y, name, 1)
-    if len(y) != n_rows:
-        raise ValueError(f"{name} has {len(y)} entries, for {n_rows} rows")
-    return y

@@ -6,14 +6,14 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexmtl.core.arrays import Floats, as_floats
+from convexmtl.core.arrays import Floats, as_column, as_floats, as_positive, as_weights
 from convexmtl.core.covariance import Block
 from convexmtl.fast.effects.arrangement import Arrangement
 from convexmtl.fast.effects.elimination import cheapest
 from convexmtl.fast.effects.equations import Equations
 from convexmtl.fast.effects.groupings import Structure
 from convexmtl.fast.effects.likelihood import Evaluation, Response
-from convexmtl.fast.effects.mixed_fit import SOLVED, MixedFit, as_target, observations
+from convexmtl.fast.effects.mixed_fit import SOLVED, MixedFit, observations
 from convexmtl.fast.effects.model_matrix import ModelMatrix, side_by_side
 from convexmtl.fast.effects.reml import Criterion
 from convexmtl.fast.effects.working_set import ascend
@@ -30,9 +30,8 @@ class MixedModel:
     def __init__(self, blocks: Sequence[Block], n_rows: int, unpenalised: Floats | None = None) -> None:
         self.blocks = [_checked(block, n_rows, f"blocks[{b}]") for b, block in enumerate(blocks)]
         self.n_rows = n_rows
-        self.unpenalised = _matrix(
-            np.ones((n_rows, 1)) if unpenalised is None else unpenalised, n_rows, "unpenalised"
-        )
+        flat = np.ones((n_rows, 1)) if unpenalised is None else unpenalised
+        self.unpenalised = _matrix(flat, n_rows, "unpenalised")
         levels, widths = [block.levels for block in self.blocks], [block.width for block in self.blocks]
         self._structure = Structure(levels, widths, self.unpenalised.shape[1], int(n_rows))
         self._elimination = cache(partial(cheapest, self._structure))
@@ -44,7 +43,7 @@ class MixedModel:
     ) -> MixedFit:
         """The posterior at given variances: the best linear unbiased predictions."""
         y, weights = self._data(y, weights)
-        ratios = self._per_block(variances, "variances") / _positive(noise, "noise")
+        ratios = self._per_block(variances, "variances") / as_positive(noise, "noise")
         chosen = np.flatnonzero(ratios)
         point = Evaluation(self._target(y, weights, tuple(chosen.tolist())), ratios[chosen], SOLVED)
         count = observations(weights).sum() - point.equations.estimable.sum()
@@ -71,10 +70,8 @@ class MixedModel:
         evidence. `start` is the ratios variance / noise. The ascent ends when a step would add less than `tol`.
         """
         y, weights = self._data(y, weights)
-        costs, ratios = (
-            self._per_block(cost, "cost"),
-            self._per_block(0.0 if start is None else start, "start"),
-        )
+        costs = self._per_block(cost, "cost")
+        ratios = self._per_block(0.0 if start is None else start, "start")
         centres, deviations = (np.broadcast_to(each, len(costs)) for each in prior or (0.0, np.inf))
         if not (deviations > 0).all():
             raise ValueError("the prior's deviations must be positive")
@@ -88,15 +85,11 @@ class MixedModel:
         if self._elimination(every).work < _LITTLE_WORK + _STAGES * self._elimination(first).work:
             first = every
         target = self._target(y, weights, first)
-        count = (
-            observations(weights).sum()
-            if n_observations is None
-            else _positive(n_observations, "n_observations")
-        )
-        count = max(count - target.equations.estimable.sum(), 1.0)
-        criterion = Criterion(
-            count, None if noise is None else _positive(noise, "noise"), centres, precisions, costs
-        )
+        if n_observations is None:
+            n_observations = observations(weights).sum()
+        count = max(as_positive(n_observations, "n_observations") - target.equations.estimable.sum(), 1.0)
+        noise = None if noise is None else as_positive(noise, "noise")
+        criterion = Criterion(count, noise, centres, precisions, costs)
         ascent = ascend(target, partial(self._target, y, weights), self._elimination, criterion, ratios, tol)
         return MixedFit(ascent.point, criterion.noise_at(ascent.point), count, ascent.n_steps, ascent.gain)
 
@@ -108,10 +101,9 @@ class MixedModel:
         return Response(Equations(ModelMatrix(arrangement, side_by_side(blocks, root))), blocks, root, y)
 
     def _data(self, y: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
-        y = as_target(y, self.n_rows)
-        weights = np.ones(self.n_rows) if weights is None else as_target(weights, self.n_rows, "weights")
-        if (weights < 0).any() or not weights.any():
-            raise ValueError("weights must not be negative, and one must be positive")
+        y, weights = as_column(y, "y", self.n_rows), as_weights(weights, self.n_rows, "weights")
+        if not weights.any():
+            raise ValueError("one of the weights must be positive")
         return y, weights
 
     def _per_block(self, values: ArrayLike, name: str) -> Floats:
@@ -123,16 +115,8 @@ class MixedModel:
         return np.broadcast_to(values, len(self.blocks))
 
 
-def _positive(value: float, name: str) -> float:
-    if not 0 < value < np.inf:
-        raise ValueError(f"{name} must be positive and finite, not {value}")
-    return float(value)
-
-
 def _matrix(columns: Floats, n_rows: int, name: str) -> Floats:
-    columns = np.require(
-        columns, np.float64, ["C", "W"]
-    )  # one type of array, so that each loop is compiled once
+    columns = np.require(columns, np.float64, ["C", "W"])  # one type of array, so each loop is compiled once
     if columns.ndim != 2 or len(columns) != n_rows or not np.isfinite(columns).all():
         raise ValueError(
             f"{name} must be a matrix of finite numbers with {n_rows} rows; its shape is {columns.shape}"

@@ -27,11 +27,8 @@ class ModelMatrix:
         def terms(places: list[Place]) -> list[RandomTerm]:
             return [RandomTerm(each.grouping.levels, each.firsts, columns(each.blocks)) for each in places]
 
-        self.arrangement, self.dense, self.border = (
-            arrangement,
-            columns(arrangement.shared),
-            terms(arrangement.border),
-        )
+        self.arrangement, self.dense = arrangement, columns(arrangement.shared)
+        self.border = terms(arrangement.border)
         self.nests = [terms(nest.places) for nest in arrangement.nests]
 
     def times(self, u: Floats) -> Floats:

@@ -86,9 +86,8 @@ def covariance(system: Factorisation, blocks: list[Block], variances: Floats, no
 
 def _fitted(factor: NestFactor) -> Floats:
     """What the nest fits of B rootᵀ, in its basis Q: the part of the border's error that it makes up for."""
-    return factor.part.inside @ factor.root.T - factor.inverse.transposed_times(
-        factor.coupling @ factor.root.T
-    )
+    root = factor.root.T
+    return factor.part.inside @ root - factor.inverse.transposed_times(factor.coupling @ root)
 
 
 def _truncated(factor: NestFactor, gram: Floats, rank: int) -> tuple[Floats, Floats]:

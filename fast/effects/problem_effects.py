@@ -39,11 +39,9 @@ class ProblemEffects:
         self.width = max(first + n_given, max(int(each.max(initial=0)) for each in self._columns) + 1)
 
         tasks = np.unravel_index(cells, problem.task_shape) if self.blocks else ()
+        by_mode = dict(enumerate(tasks, problem.first_task_mode))
         levels = {
-            modes: np.ravel_multi_index(
-                [tasks[mode - problem.first_task_mode] for mode in modes],
-                [self._shape[mode] for mode in modes],
-            )
+            modes: np.ravel_multi_index([by_mode[k] for k in modes], [self._shape[k] for k in modes])
             for modes in {tuple(each.modes) for each in self.blocks} - {()}
         }
         structure = Structure(
@@ -52,7 +50,7 @@ class ProblemEffects:
             int(self.has_intercept),
             np.minimum(heights, self.width),  # as many as are left by a task's QR
         )
-        every = range(len(self.blocks))
+        every, self._seen = range(len(self.blocks)), [each.seen for each in structure.groupings]
         self._arrangement = arrangement = Arrangement(structure, every, cheapest(structure, every, _SOLVES))
         self._ridges = np.array([each.ridge for each in self.blocks])
         self.size, self.ridges = arrangement.size, np.append(self._ridges, 0.0)[arrangement.block_of]
@@ -93,18 +91,14 @@ class ProblemEffects:
         """The intercept and the blocks, as a Solution holds them."""
         blocks = tuple(np.zeros(each.shape(self._shape)) for each in self.blocks)
         for b, block in enumerate(blocks):
-            self._by_level(b, block)[self._arrangement.structure.groupings[b].seen] = beta[
-                self._arrangement.positions(b)
-            ]
+            self._by_level(b, block)[self._seen[b]] = beta[self._arrangement.positions(b)]
         return float(beta[0]) if self.has_intercept else 0.0, blocks
 
-    def pack(self, intercept: float, blocks: tuple[Floats, ...] = ()) -> Floats:
+    def pack(self, intercept: float, blocks: tuple[Floats, ...]) -> Floats:
         beta = np.zeros(self.size)
         beta[: self.has_intercept] = intercept
         for b, block in enumerate(blocks):
-            beta[self._arrangement.positions(b)] = self._by_level(b, block)[
-                self._arrangement.structure.groupings[b].seen
-            ]
+            beta[self._arrangement.positions(b)] = self._by_level(b, block)[self._seen[b]]
         return beta
 
     def _by_level(self, b: int, block: Floats) -> Floats:
@@ -128,8 +122,7 @@ class _ByTask(ModelMatrix):
         return sums[: self._n_border] if border else sums
 
 
-# Unsigned indices spare these loops their checks for wrapping round. A lone column has a loop of its own, as
-# starting the inner one would cost more than its work.
+# As in `model_matrix`, the indices are unsigned, and a lone column has a loop of its own.
 
 
 @compiled

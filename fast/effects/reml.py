@@ -15,9 +15,8 @@ that seem to gain less are dropped (backward elimination), and put back if ℓ t
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Flags, Floats
 from convexmtl.fast.effects.likelihood import Evaluation, Response
 
 MAX_STEPS = 200  # about ten are usual
@@ -67,9 +66,8 @@ class Criterion:
         # Where the blocks can fit every row, ℓ may rise towards σ² = 0 for ever: stop once that gains little.
         if self.noise is None and abs(point.ratios @ (squares - traces)) > tol:
             information = information - np.outer(squares, squares) / self.residual_count
-        scales = np.sqrt(
-            np.divide(traces, squares, out=np.zeros(len(traces)), where=squares > 1e-100 * traces)
-        )
+        sizeable = squares > 1e-100 * traces
+        scales = np.sqrt(np.divide(traces, squares, out=np.zeros(len(traces)), where=sizeable))
         hessian = information * np.outer(scales, scales) / 2
         inverses = np.divide(1, point.ratios, out=np.zeros(len(traces)), where=self.precisions > 0)
         least = _DAMPING * traces**2 / self.residual_count  # Fisher's information is at least trace² / 2ν
@@ -89,9 +87,7 @@ class Ascent:
         self._target, self._criterion, self.n_steps, self.gain = target, criterion, n_steps, np.inf
         self._n_short = 0
         block_of, energy = target.equations.arrangement.block_of, target.equations.energy
-        sizes, self._totals = (
-            np.bincount(block_of, each, len(ratios) + 1)[:-1] for each in (energy > 0, energy)
-        )
+        sizes, self._totals = (np.bincount(block_of, e, len(ratios) + 1)[:-1] for e in (energy > 0, energy))
         self._ceilings = _MOST_RATIO * sizes / np.where(self._totals > 0, self._totals, 1.0)
         self._barred, self._spared = np.zeros(len(ratios), bool), criterion.precisions > 0
         self.point = Evaluation(target, ratios, self._accuracy(_ROUGHEST), guess)
@@ -113,10 +109,8 @@ class Ascent:
             spent = self.n_steps >= MAX_STEPS
             if gain > enough and not spent and self._search(goal, gain, enough):
                 continue
-            if point.tol > self._accuracy(enough):
-                self.point = Evaluation(
-                    self._target, point.determinant, self._accuracy(enough), point.coefficients
-                )
+            if point.tol > (accuracy := self._accuracy(enough)):
+                self.point = Evaluation(self._target, point.determinant, accuracy, point.coefficients)
             elif before is not None:
                 dropped = self._barred & (before.ratios > 0)
                 self._spared |= dropped & (surplus >= min(surplus[dropped].max(), 0))
@@ -145,10 +139,9 @@ class Ascent:
     def _search(self, goal: Floats, gain: float, tol: float) -> bool:
         """Backtracking. It says whether it moved."""
         point, value = self.point, self._criterion(self.point)
+        ceilings = np.maximum(self._ceilings, point.ratios)
         for cut in _CUTS:
-            moved = np.minimum(
-                point.ratios + cut * (goal - point.ratios), np.maximum(self._ceilings, point.ratios)
-            )
+            moved = np.minimum(point.ratios + cut * (goal - point.ratios), ceilings)
             trial = Evaluation(self._target, moved, self._accuracy(gain), point.coefficients)
             if self._criterion(trial) > value:
                 self.point, self.n_steps = trial, self.n_steps + 1
@@ -166,7 +159,7 @@ class Ascent:
         return 2 * _SOLVE_SHARE * min(gain, _ROUGHEST) / self._criterion.residual_count
 
 
-def _weakest(surplus: Floats, hessian: Floats) -> NDArray[np.bool_]:
+def _weakest(surplus: Floats, hessian: Floats) -> Flags:
     """The blocks that gain less than their cost, but only one of any that could stand in for each other."""
     dropped, units = np.zeros(len(surplus), bool), np.sqrt(np.abs(hessian.diagonal()))
     for b in np.argsort(surplus)[: np.count_nonzero(surplus < 0)]:

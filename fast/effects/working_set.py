@@ -42,9 +42,8 @@ def ascend(
         refused[ratios > 0] = -np.inf
         outside = np.flatnonzero((trials < _MOST_TRIALS) & (ratios == 0))
         in_vain = 0 < len(entering) < _ADMITTED and not ratios[entering].any()  # so nothing has changed
-        entering = (
-            outside[:0] if ascent.gain or in_vain else _entering(ascent.point, criterion, outside, refused)
-        )
+        settled = ascent.gain or in_vain
+        entering = outside[:0] if settled else _entering(ascent.point, criterion, outside, refused)
         following = tuple(np.union1d(np.flatnonzero(ratios), entering).tolist())
         # Where the likelihood is approximate, it may be exact without the useless blocks.
         better = len(entering) or (not target.equations.direct and len(elimination(following).nests) < 2)

@@ -11,7 +11,7 @@ removes those that are spent. The rounds end early if the rank outgrows its limi
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import count, islice, repeat
+from itertools import count, islice
 
 import numpy as np
 
@@ -55,17 +55,13 @@ class BurerMonteiro:
     ) -> None:
         self._null, self._rows, self._form, self._tol = null, null.rows, form, tol
         rows, self._rng = null.rows, np.random.default_rng(0)
-        parts = (
-            {}
-            if earlier is None
-            else {part.mode: part for part in earlier.parts if isinstance(part, Factored)}
-        )
+        parts = {p.mode: p for p in (earlier.parts if earlier else ()) if isinstance(p, Factored)}
         self._components = []
         for mode, weight in norm.mode_weights.items():
-            zero = Component.zero(SparseUnfolding(rows, mode), weight)
-            self._components.append(
-                zero.with_product(*zero.unfolding.restrict(parts[mode])) if mode in parts else zero
-            )
+            component = Component.zero(unfolding := SparseUnfolding(rows, mode), weight)
+            if mode in parts:
+                component = component.with_product(*unfolding.restrict(parts[mode]))
+            self._components.append(component)
         self._searches = [RankGrowth(each.unfolding.shape, self._rng) for each in self._components]
         self._beta = null.beta_from(earlier)
         self._refit = EffectsRefit(rows, factorise) if rows.effects.size else None
@@ -76,22 +72,16 @@ class BurerMonteiro:
     def __iter__(self) -> Iterator[Step]:
         stiffest = (self._rows.effect_curvatures() + self._rows.effects.ridges).max(initial=1.0)
         sizes = self._null.objective, float(self._rows.curvatures.sum()), stiffest
-        fits_single = self._tol >= _SINGLE_TOL and all(
-            1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes
-        )
+        in_range = all(1 / _SINGLE_RANGE < size < _SINGLE_RANGE for size in sizes)
+        fits_single = in_range and self._tol >= _SINGLE_TOL
         for done in count():
             precision = np.float32 if fits_single and done < _SINGLE_ROUNDS else np.float64
             step = self._assess(precision)
             yield step
-            if any(
-                map(RankGrowth.outgrown, self._searches, self._components, repeat(self._level), strict=False)
-            ):
+            if any(search.outgrown(c, self._level) for search, c in self._pairs()):
                 yield Step(0.0, step.propose)  # which asks for a certificate
                 return
-            widened = [
-                search.widen(c, self._level)
-                for search, c in zip(self._searches, self._components, strict=True)
-            ]
+            widened = [search.widen(c, self._level) for search, c in self._pairs()]
             self._components = [component for component, _ in widened]
             self._shrink([core for _, core in widened])
             del widened
@@ -101,6 +91,9 @@ class BurerMonteiro:
             if not growing:  # an error in the cores costs the dual point at first order
                 descent = self._evaluate()[2]
                 self._shrink([c.left.T @ c.unfolding.times(descent, c.right) for c in self._components])
+
+    def _pairs(self) -> Iterator[tuple[RankGrowth, Component]]:
+        return zip(self._searches, self._components, strict=True)
 
     def _evaluate(self) -> tuple[Floats, Floats, Floats]:
         """The fibres of W, θ, and G's entries, once β has been refitted."""
@@ -116,16 +109,12 @@ class BurerMonteiro:
         """Search G, and estimate the gap from the largest singular value seen."""
         rows, form, components = self._rows, self._form, self._components
         fibres, theta, descent = self._evaluate()
-        pairs = zip(self._searches, components, strict=True)
-        seen = max(search.look(c, descent, self._level, precision) / c.weight for search, c in pairs)
-        point = Point(
-            fibres, norm_of(components), self._beta, lambda: tuple(each.part() for each in components)
-        )
+        seen = max(search.look(c, descent, self._level, precision) / c.weight for search, c in self._pairs())
+        point = Point(fibres, norm_of(components), self._beta, lambda: tuple(c.part() for c in components))
         objective = certificate.upper(rows, form, point)[0]
         scale = max(objective, GAP_FLOOR * self._null.objective)
-        gap = (
-            objective - max(certificate.lower(rows, form, theta, lambda _: DualNorm(seen)).value, 0.0)
-        ) / scale
+        bound = certificate.lower(rows, form, theta, lambda _: DualNorm(seen)).value
+        gap = (objective - max(bound, 0.0)) / scale
         ready = gap < _READY * self._tol
         # Overstating the dual norm by a share s adds at most about s (share + s) to the gap.
         self._tries += ready  # that is only a model, so each try leaves more to spare
@@ -155,24 +144,17 @@ class BurerMonteiro:
             core[np.diag_indices(len(component.values))] = component.values
         while True:
             length, root = self._length, math.sqrt(self._length)
-            svds = [
-                np.linalg.svd(core + length * slope, full_matrices=False)
-                for core, slope in zip(cores, slopes, strict=True)
-            ]
-            self._level = self._form.shrink(
-                [s / root for _, s, _ in svds], [c.weight * root for c in components]
-            )
+            stepped = (core + length * slope for core, slope in zip(cores, slopes, strict=True))
+            svds = [np.linalg.svd(core, full_matrices=False) for core in stepped]
+            rates = [c.weight * root for c in components]
+            self._level = self._form.shrink([s / root for _, s, _ in svds], rates)
             shrunk = [
                 (u, (s - self._level * length * c.weight).clip(0), vt.T)
                 for c, (u, s, vt) in zip(components, svds, strict=True)
             ]
             moves = [(u * s) @ v.T - core for (u, s, v), core in zip(shrunk, cores, strict=True)]
-            change = sample(
-                rows,
-                components,
-                ((c.left @ move, c.right) for c, move in zip(components, moves, strict=True)),
-            )
-            shift = rows.predict(change)
+            factors = ((c.left @ move, c.right) for c, move in zip(components, moves, strict=True))
+            shift = rows.predict(sample(rows, components, factors))
             bend = float(rows.weights @ (shift * (theta - rows.loss.negative_gradient(self._z + shift))))
             distance = sum(float(np.vdot(move, move)) for move in moves)
             if distance > 1e-24 * norm_of(components) ** 2 / max(c.weight for c in components) ** 2:

@@ -18,9 +18,8 @@ _ARMIJO, _BACKTRACK, _MOST_TRIALS = 1e-4, 0.3, 20
 def descend(evaluate: Callable[[Reals], tuple[float, Reals]], point: Reals, scale: Reals) -> Iterator[Reals]:
     """Successive points, until no step helps. `scale` is a guess at the inverse Hessian's diagonal."""
     value, gradient = evaluate(point)
-    history: deque[tuple[Reals, Reals, float]] = deque(
-        maxlen=min(_MOST_MEMORY, _LEAST_MEMORY + _HISTORY_ENTRIES // (len(point) or 1))
-    )
+    memory = min(_MOST_MEMORY, _LEAST_MEMORY + _HISTORY_ENTRIES // (len(point) or 1))
+    history: deque[tuple[Reals, Reals, float]] = deque(maxlen=memory)
     stretch, noise = 0.5, np.finfo(point.dtype).eps * abs(value)
     while True:
         step = -gradient

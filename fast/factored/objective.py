@@ -39,9 +39,8 @@ class FactorObjective:
         z = rows.predict(sample(rows, self._components, pairs), beta)
         descent, on_beta = rows.adjoint(rows.loss.negative_gradient(z))
         sizes = [sum(dot(factor.ravel(), factor.ravel()) for factor in pair) / 2 for pair in pairs]
-        value, slope = self._penalty(
-            sum(c.weight * size for c, size in zip(self._components, sizes, strict=True))
-        )
+        norm = sum(c.weight * size for c, size in zip(self._components, sizes, strict=True))
+        value, slope = self._penalty(norm)
         gradient = self._assemble(-descent, pairs, rows.effects.ridges * beta - on_beta, point, slope)
         return rows.fit(z, beta) + value, gradient
 

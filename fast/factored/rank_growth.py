@@ -39,10 +39,8 @@ class RankGrowth:
     def look(self, component: Component, descent: Floats, level: float, precision: type) -> float:
         """Improve the block. Return G's largest singular value on it and the component: a lower estimate."""
         left, (side, rank) = component.left, component.left.shape
-        size = min(
-            side - rank,
-            max(_LEAST_BLOCK, min(2 * self._taken, max(rank, 2 * _LEAST_BLOCK), self._most - rank)),
-        )
+        wanted = min(2 * self._taken, max(rank, 2 * _LEAST_BLOCK), self._most - rank)
+        size = min(side - rank, max(_LEAST_BLOCK, wanted))
         fresh = self._rng.standard_normal((side, max(0, size - self._spare.shape[1])))
         block = _complement(left, np.hstack((self._spare[:, :size], fresh)))
         if size < side - rank and descent.any():
@@ -58,9 +56,8 @@ class RankGrowth:
     def widen(self, component: Component, level: float) -> tuple[Component, Floats]:
         """The component with the directions of descent at this `level` added to its bases; and UᵀGV."""
         rank, right = len(component.values), component.right
-        taken = self._taken = min(
-            int((self._values > level * component.weight).sum()), max(self._most - rank, 0)
-        )
+        descending = int((self._values > level * component.weight).sum())
+        taken = self._taken = min(descending, max(self._most - rank, 0))
         old, new = self._image[:, :rank], self._image[:, rank:] @ self._rotation[:, :taken]
         del self._image
         outside, lengths, _ = thin_svd(new - right @ (right.T @ new))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexmtl.core.arrays import Floats, Ints, Reals
+from convexmtl.core.arrays import Floats, Ints, Reals, renumbered
 from convexmtl.core.tensors import Factored
 from convexmtl.fast.grouped_rows import GroupedRows
 from convexmtl.fast.linalg.jit import in_place
@@ -29,8 +29,9 @@ class SparseUnfolding:
         after = math.prod(rows.shape[mode + 1 :])
         high, low = np.divmod(position, after)
         high, level = np.divmod(high, rows.shape[mode])
-        self._levels, row = _renumbered(level)
-        self._columns, column = _renumbered(high * after + low)
+        self._levels, row = renumbered(level)
+        self._columns, column = renumbered(high * after + low)
+        row, column = row.astype(np.uint32), column.astype(np.uint32)
         self._transposed = len(self._levels) > len(self._columns)
         short, long = (column, row) if self._transposed else (row, column)
         self.shape = min(len(self._levels), len(self._columns)), max(len(self._levels), len(self._columns))
@@ -79,15 +80,6 @@ class SparseUnfolding:
         root = np.sqrt(part.singular_values)
         by_level, by_column = part.left[self._levels] * root, part.right_at(self._columns) * root
         return (by_column, by_level) if self._transposed else (by_level, by_column)
-
-
-def _renumbered(values: Ints) -> tuple[Ints, Index]:
-    """The distinct values, and the place of each value among them."""
-    if values.max() < 4 * len(values):  # then counting is quicker than sorting
-        present = np.bincount(values) > 0
-        return np.flatnonzero(present), (present.cumsum() - 1).astype(np.uint32)[values]
-    distinct, place = np.unique(values, return_inverse=True)
-    return distinct, place.astype(np.uint32)
 
 
 def _runs(rows: Index, columns: Index) -> Runs:

@@ -35,11 +35,8 @@ class Blocks:
 
     def compose(self, right: Blocks) -> Blocks:
         """The product with another block-diagonal matrix."""
-        return Blocks(
-            _compose(self.values, self.rows, self.columns, right.values, right.columns),
-            self.rows,
-            right.columns,
-        )
+        values = _compose(self.values, self.rows, self.columns, right.values, right.columns)
+        return Blocks(values, self.rows, right.columns)
 
     def transposed(self) -> Blocks:
         return Blocks(_transposed(self.values, self.rows, self.columns), self.columns, self.rows)
@@ -50,9 +47,8 @@ class Blocks:
 
     def squares(self, less: Floats | None = None) -> Floats:
         """The diagonal of AᵀA, or of Aᵀ(I − less lessᵀ)A."""
-        return _squares(
-            self.values, self.rows, self.columns, np.empty((self.rows[-1], 0)) if less is None else less
-        )
+        less = np.empty((self.rows[-1], 0)) if less is None else less
+        return _squares(self.values, self.rows, self.columns, less)
 
     def sparse(self) -> csr_array:
         widths = np.diff(self.columns).repeat(np.diff(self.rows))
@@ -209,12 +205,8 @@ def _cholesky(
         m, d = rows[t + 1] - rows[t], columns[t + 1] - columns[t]
         own, scaled, left, right = variances[columns[t] :], work[:d], white[at:], inverse[square_at:]
         for i in range(m):
-            given, row, unit, parts = (
-                values[at + i * d :],
-                left[i * d :][:d],
-                right[i * m :][:i],
-                work[d:][:i],
-            )
+            given, row = values[at + i * d :], left[i * d :][:d]
+            unit, parts = right[i * m :][:i], work[d:][:i]
             for k in range(d):
                 row[k], scaled[k] = given[k], -given[k] * own[k]
             length = 1 - dot(row, scaled)

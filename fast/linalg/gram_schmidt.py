@@ -26,12 +26,8 @@ def overlaps(rows: Reals, stride: int, v: Reals, out: Reals, subtract: bool = Fa
     """out[i] = row i · v, or with `subtract`, out[i] −= row i · v"""
     whole = len(out) - len(out) % 4
     for i in range(0, whole, 4):
-        a, b, c, d = (
-            rows[i * stride :],
-            rows[(i + 1) * stride :],
-            rows[(i + 2) * stride :],
-            rows[(i + 3) * stride :],
-        )
+        a, b = rows[i * stride :], rows[(i + 1) * stride :]
+        c, d = rows[(i + 2) * stride :], rows[(i + 3) * stride :]
         p = q = r = s = v.dtype.type(0)
         for k in range(len(v)):
             p += a[k] * v[k]
@@ -51,18 +47,10 @@ def add_rows(rows: Reals, stride: int, factor: float, weights: Reals, v: Reals) 
     """v += factor Σ_i weights[i] row i"""
     whole = len(weights) - len(weights) % 4
     for i in range(0, whole, 4):
-        a, b, c, d = (
-            rows[i * stride :],
-            rows[(i + 1) * stride :],
-            rows[(i + 2) * stride :],
-            rows[(i + 3) * stride :],
-        )
-        p, q, r, s = (
-            factor * weights[i],
-            factor * weights[i + 1],
-            factor * weights[i + 2],
-            factor * weights[i + 3],
-        )
+        a, b = rows[i * stride :], rows[(i + 1) * stride :]
+        c, d = rows[(i + 2) * stride :], rows[(i + 3) * stride :]
+        p, q = factor * weights[i], factor * weights[i + 1]
+        r, s = factor * weights[i + 2], factor * weights[i + 3]
         for k in range(len(v)):
             v[k] += p * a[k] + q * b[k] + r * c[k] + s * d[k]
     for i in range(whole, len(weights)):

@@ -19,9 +19,8 @@ def subspace_iteration(times: Operator, basis: Reals, steps: int = 1) -> Floats:
 
 def leading_span(times: Operator, side: int, width: int, steps: int) -> Floats:
     """Subspace iteration from a fixed random start."""
-    return subspace_iteration(
-        times, np.random.default_rng(0).standard_normal((side, min(width, side))), steps
-    )
+    start = np.random.default_rng(0).standard_normal((side, min(width, side)))
+    return subspace_iteration(times, start, steps)
 
 
 def orthonormal(columns: Reals) -> Floats:

@@ -24,18 +24,7 @@ from convexmtl.core.problem import Problem
 TOL = 1e-6
 KINKED_TOL = 1e-4  # for the hinge, absolute and quantile losses on a user's table
 TENSOR_NORMS = ("overlapped", "latent", "scaled_latent")
-_TABLE_FLAGS = (
-    "target",
-    "tasks",
-    "features",
-    "drop",
-    "categorical",
-    "side",
-    "exposure",
-    "norm",
-    "alpha",
-    "loss",
-)
+_COLUMN_FLAGS = ("target", "tasks", "features", "drop", "categorical", "side", "exposure")
 _ALPHA_SHARE = 0.2  # of alpha_max: small enough that W is far from zero
 _MAX_CORNER_ENTRIES = 150
 _MAX_CORNER_ROWS = 400
@@ -44,46 +33,35 @@ _MAX_CORNER_ROWS = 400
 def run(args: Namespace) -> int:
     if args.table:
         note, solved, certified = _table_cases(args)
-    elif given := [name for name in _TABLE_FLAGS if getattr(args, name)]:
+    elif given := [name for name in (*_COLUMN_FLAGS, "norm", "alpha", "loss") if getattr(args, name)]:
         raise ValueError(f"--{given[0]} needs a table")
     else:
         note, solved, certified = "Generated problems of shape 6 × 5 × 4.", list(_generated(args.seed)), []
     cases = [*((case, True) for case in solved), *((case, False) for case in certified)]
     tol = KINKED_TOL if str(args.loss).startswith(("absolute", "hinge", "quantile")) else TOL
-    results = [
-        compare(case, tol, solve=solve) for case, solve in progress.track(cases, "checking", len(cases))
-    ]
-
+    results = [compare(c, tol, solve=solve) for c, solve in progress.track(cases, "checking", len(cases))]
     passed = all(result["agrees"] for result in results)
-    rows = [
-        [
-            each["case"],
-            each["against"],
-            *(f"{each[key]:.9g}" for key in ("fast", "reference")),
-            f"{each['difference']:.1e}",
-            "ok" if each["agrees"] else "DIFFERENT",
-        ]
-        for each in results
-    ]
+    rows = []
+    for each in results:
+        figures = f"{each['fast']:.9g}", f"{each['reference']:.9g}", f"{each['difference']:.1e}"
+        rows.append([each["case"], each["against"], *figures, "ok" if each["agrees"] else "DIFFERENT"])
     table = aligned([["problem", "against", "fast objective", "reference", "difference", ""], *rows])
     verdict = "The fast and reference solvers agree." if passed else "The fast and reference solvers DIFFER."
-    show(
-        {"note": note, "cases": results, "passed": passed}, [note, "", *table, "", verdict], as_json=args.json
-    )
+    facts = {"note": note, "cases": results, "passed": passed}
+    show(facts, [note, "", *table, "", verdict], as_json=args.json)
     return 0 if passed else 1
 
 
 def compare(case: Case, tol: float, *, solve: bool) -> dict[str, Any]:
     """The fast objective beside CVXPY's, or with `solve=False` beside an independent lower bound."""
     problem, norm = case.problem, case.norm
-    alpha = case.alpha or _ALPHA_SHARE * (
-        fast.alpha_max(problem, "latent" if norm == "ridge" else norm) or 1.0
-    )
+    scale = "latent" if norm == "ridge" else norm  # ridge has no alpha_max
+    alpha = case.alpha or _ALPHA_SHARE * (fast.alpha_max(problem, scale) or 1.0)
     ours = fast.solve(problem, norm, alpha=alpha, tol=tol)
     certificate = reference.certify(problem, ours)
-    theirs = certificate.lower_bound
-    if solve:
-        theirs = reference.solve(problem, norm, alpha=alpha, tol=tol).objective
+    theirs = (
+        reference.solve(problem, norm, alpha=alpha, tol=tol).objective if solve else certificate.lower_bound
+    )
     difference = abs(ours.objective - theirs) / (max(ours.objective, theirs) or 1.0)
     return {
         "case": case.name,
@@ -136,10 +114,8 @@ def _generated(seed: int) -> Iterator[Case]:
     for norm in (*TENSOR_NORMS, "mode:1", "ridge"):
         yield Case(f"{norm}, squared loss", sample.problem(), norm)
     for name, loss in list(LOSSES.items())[1:]:
-        labelled = replace(sample, y=loss.targets(sample.y))
-        yield Case(
-            f"scaled_latent, {name} loss", labelled.problem(loss=loss, intercept=True), "scaled_latent"
-        )
+        problem = replace(sample, y=loss.targets(sample.y)).problem(loss=loss, intercept=True)
+        yield Case(f"scaled_latent, {name} loss", problem, "scaled_latent")
 
 
 def _table_cases(args: Namespace) -> tuple[str, list[Case], list[Case]]:

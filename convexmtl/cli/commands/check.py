@@ -11,18 +11,14 @@ def run(args: Namespace) -> int:
     if sum(map(bool, [args.table, args.export, args.problem or args.weights])) > 1:
         raise ValueError("give one of a table, --export, and --problem with --weights")
     if args.export:
-        return _export(args)
+        paths = [str(path) for path in audit.export_suite(args.export)]
+        show({"files": paths}, [f"Wrote {len(paths)} files to {args.export}."], as_json=args.json)
+        return 0
     if args.problem or args.weights:
         return _judge(args)
     from convexmtl.cli.commands import agreement  # an audit needs no estimator, and so no scikit-learn
 
     return agreement.run(args)
-
-
-def _export(args: Namespace) -> int:
-    paths = [str(path) for path in audit.export_suite(args.export)]
-    show({"files": paths}, [f"Wrote {len(paths)} files to {args.export}."], as_json=args.json)
-    return 0
 
 
 def _judge(args: Namespace) -> int:
@@ -33,5 +29,5 @@ def _judge(args: Namespace) -> int:
     verdict = audit.judge(
         case.problem, weights, case.norm, alpha=case.alpha, radius=case.radius, tol=args.tol
     )
-    show({"case": case.name, **asdict(verdict), "passed": verdict.passed}, [str(verdict)], as_json=args.json)
+    show({"case": case.name, **asdict(verdict)}, [str(verdict)], as_json=args.json)
     return 0 if verdict.passed else 1

@@ -10,7 +10,6 @@ from convexmtl.cli.outputs import check_table_output
 from convexmtl.cli.terminal import aligned, show
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.datasets import Sample
-from convexmtl.files.tables.formats import TableFormat
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.writing import write_table
 from convexmtl.multilinear.regressor import MultilinearRegressor
@@ -31,7 +30,7 @@ def run(args: Namespace) -> int:
     ours = model.solution_
     exact = reference.solve(model.problem_, ours.norm, alpha=ours.alpha, radius=ours.radius)
     if args.out:
-        write_table(table_of_frame(table.round(6), args.out, TableFormat()), args.out)
+        write_table(table_of_frame(table.round(6), args.out), args.out)
 
     absent = np.zeros(_SHAPE[1:], bool)
     absent[*unseen.tasks.T] = True
@@ -80,9 +79,8 @@ def draw(seed: int) -> tuple[Sample, Sample]:
     )
     absent = np.ones(_SHAPE[1:], bool)
     absent[*seen.tasks.T] = False
-    return seen, datasets.draw_rows(
-        seen.weights, np.argwhere(absent).repeat(100, axis=0), noise=_NOISE, seed=rng
-    )
+    tasks = np.argwhere(absent).repeat(100, axis=0)
+    return seen, datasets.draw_rows(seen.weights, tasks, noise=_NOISE, seed=rng)
 
 
 def fit(seen: Sample, seed: int) -> MultilinearRegressor:
@@ -109,9 +107,6 @@ def _slopes(model: MultilinearRegressor, weights: Floats, tasks: Ints) -> Iterat
     sizes = np.linalg.norm(weights[:, *tasks.T], axis=0)
     for first, second in tasks[np.argsort(-sizes)[:2]].tolist():
         if (first, second) in imputed.index:  # a label may have lost all its tasks
-            yield [
-                f"  task ({first}, {second})",
-                "imputed",
-                *(f"{w:z6.2f}" for w in imputed.loc[first, second]),
-            ]
+            slopes = imputed.loc[first, second]
+            yield [f"  task ({first}, {second})", "imputed", *(f"{w:z6.2f}" for w in slopes)]
             yield ["", "true", *(f"{w:z6.2f}" for w in weights[:, first, second])]

@@ -2,12 +2,11 @@
 
 import warnings
 from argparse import Namespace
-from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
 from convexmtl.cli.inputs.dataset import Dataset, read_dataset
-from convexmtl.cli.inputs.estimators import check_options, gaussian_process, multilinear
+from convexmtl.cli.inputs.estimators import check_options, connected, gaussian_process, multilinear
 from convexmtl.cli.inputs.reading_options import side_files, table_format
 from convexmtl.cli.outputs import check_fit_outputs
 from convexmtl.cli.terminal import aligned, show, wrapped
@@ -27,10 +26,8 @@ def run(args: Namespace) -> int:
     check_fit_outputs(args, [args.table, *(side.path for side in side_files(args))])
     if args.report:
         import_module("matplotlib")  # if it is absent, say so before the work
-    warnings.filterwarnings(
-        "ignore", "the side table for"
-    )  # reading it has said the same, with the file's name
-    with _on_cluster(args.scheduler) if args.scheduler else nullcontext():
+    warnings.filterwarnings("ignore", "the side table for")  # reading it said the same, with the file's name
+    with connected(args.scheduler):
         model, data, holdout = _fit_lazily(args) or _fit_in_memory(args)
 
     facts = summarise(model, holdout) | _describe(data, model)
@@ -47,12 +44,6 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _on_cluster(address: str) -> AbstractContextManager[None]:
-    from convexmtl.cli.inputs.cluster import connected  # Dask is an extra
-
-    return connected(address)
-
-
 def _fit_in_memory(args: Namespace) -> tuple[Any, Dataset, Holdout | None]:
     data = read_dataset(args, gp=args.model == "gp")
     model, rows = gaussian_process(args, data) if args.model == "gp" else (multilinear(args, data), data)
@@ -64,7 +55,7 @@ def _fit_lazily(args: Namespace) -> tuple[Any, Dataset, Holdout | None] | None:
     plain = args.model != "gp" and args.loss in (None, "squared", "poisson") and len(args.target) == 1
     if not (plain and args.table.is_dir()):
         return None
-    from convexmtl.cli.inputs.cluster import Folder
+    from convexmtl.cli.inputs.folders import Folder  # Dask is an extra
 
     if (folder := Folder(args)).sample.classifying:
         return None

@@ -1,6 +1,5 @@
 """convexmtl predict: the input table, row for row and cell for cell, with predictions added."""
 
-import warnings
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
@@ -12,6 +11,7 @@ from convexmtl.cli.inputs.reading_options import read_main_table
 from convexmtl.cli.inputs.recipe import STACKED, Recipe, read_predicting_model
 from convexmtl.cli.outputs import check_table_output, deliver
 from convexmtl.columns import Levels
+from convexmtl.core.errors import warn
 from convexmtl.files.models import ModelFile
 from convexmtl.files.tables.table import Table
 from convexmtl.fitted import Predicts
@@ -25,9 +25,9 @@ def run(args: Namespace) -> int:
     args.missing = [*saved.notes.get("missing", []), *args.missing]
     extend = partial(with_predictions, saved, std=args.std, level=args.interval)
     if args.table.is_dir() and args.out is not None and not args.out.suffix:
-        from convexmtl.cli.inputs import cluster
+        from convexmtl.cli.inputs.folders import predict_folder  # Dask is an extra
 
-        return cluster.predict_folder(args, extend)
+        return predict_folder(args, extend)
     if args.scheduler:
         raise ValueError("--scheduler needs a folder of Parquet files, and a new folder for --out")
     check_table_output(args.out, [args.table, args.model], as_json=args.json)
@@ -59,10 +59,9 @@ def with_predictions(saved: ModelFile, table: Table, *, std: bool, level: float 
 def _check_known(labels: pd.Series, known: list[Any], table: Table) -> None:
     """The estimator takes a new category in silence, but in a table that was typed it may be a slip."""
     if len(unknown := labels[Levels(known).codes(labels) < 0]):
-        warnings.warn(
+        warn(
             f"{table.path}, row {unknown.index[0]}: column {labels.name!r} has {unknown.iloc[0]!r}, which "
-            f"was absent or rare in the fit; {len(unknown):,} such row(s) count as no known category",
-            stacklevel=2,
+            f"was absent or rare in the fit; {len(unknown):,} such row(s) count as no known category"
         )
 
 

@@ -1,6 +1,5 @@
 """From the tables and flags of `fit` to X and y, with an account of every column and row left out."""
 
-import warnings
 from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from convexmtl.cli.inputs.recipe import STACKED
 from convexmtl.cli.inputs.target_columns import read_targets
 from convexmtl.columns import label_key
 from convexmtl.columns.sides import SideTable
+from convexmtl.core.errors import warn
 from convexmtl.core.losses import Loss
 from convexmtl.files.tables.cells import Column
 from convexmtl.files.tables.reading import read_table
@@ -101,19 +101,19 @@ def read_dataset(args: Namespace, *, gp: bool = False, table: Table | None = Non
         cells = table.column(name)
         X[name] = cells.quantities() if cells.is_quantity() else cells.labels()
     return Dataset(
-        X[kept],
-        y[kept],
-        _amounts(table.column(weights[0]), kept, "weight")[kept] if weights else None,
-        tasks,
-        exposure[0] if exposure else None,
-        loss,
-        tuple(frames.values()),
-        by,
-        hidden,
-        choice.dates,
-        choice.left_out,
-        int(kept.sum()),
-        rows_left_out,
+        X=X[kept],
+        targets=y[kept],
+        weights=_amounts(table.column(weights[0]), kept, "weight")[kept] if weights else None,
+        tasks=tasks,
+        exposure=exposure[0] if exposure else None,
+        loss=loss,
+        sides=tuple(frames.values()),
+        by=by,
+        hidden=hidden,
+        dates=choice.dates,
+        columns_left_out=choice.left_out,
+        n_rows=int(kept.sum()),
+        rows_left_out=rows_left_out,
     )
 
 
@@ -165,10 +165,9 @@ def _complete_rows(labels: pd.DataFrame, y: pd.DataFrame, table: Table) -> tuple
     for name, cells in labels.items():
         if (unlabelled := kept & cells.isna()).any():
             left_out[f"no {name}"] = int(unlabelled.sum())
-            warnings.warn(
+            warn(
                 f"{table.path}: {unlabelled.sum():,} row(s) have no label in column {name!r} and are left "
-                f"out, first row {unlabelled.idxmax()}",
-                stacklevel=2,
+                f"out, first row {unlabelled.idxmax()}"
             )
             kept &= ~unlabelled
     if not kept.any():

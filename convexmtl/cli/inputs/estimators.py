@@ -1,6 +1,8 @@
-"""From flags to an unfitted estimator. A flag that is not given leaves the estimator's own default."""
+"""From flags to an unfitted estimator, and where it runs. An absent flag leaves the estimator's own default."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import convexmtl
@@ -9,6 +11,7 @@ from convexmtl.cli.inputs.recipe import STACKED
 from convexmtl.columns.names import matching_names
 from convexmtl.multilinear.data.units import Units
 
+_CONNECT_SECONDS = 10
 _AS_GIVEN = ("alpha", "radius", "weighting", "solver", "cv", "n_jobs", "link")
 _MULTILINEAR = ("norm", *_AS_GIVEN, "loss", "effects", "effect", "exposure", "curves", "ordered", "refine")
 _WORDS = {"auto": "auto", "none": None, "yes": True, "no": False}
@@ -68,6 +71,23 @@ def gaussian_process(args: Namespace, data: Dataset) -> tuple[Any, Dataset]:
         raise ValueError(f"--side {strangers[0]}: with --model gp, a side table describes one of the --tasks")
     kernel = args.kernel or "auto"
     return convexmtl.MultitaskGP(data.tasks, side=_sides(data), kernel=kernel, random_state=args.seed), data
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Inside the block, partitions and folds run on the cluster at `address`; with None, in local threads."""
+    if address is None:
+        yield
+        return
+    import joblib
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
+    with client, joblib.parallel_config(backend="dask", n_jobs=-1):
+        yield
 
 
 def _given(args: Namespace) -> dict[str, Any]:

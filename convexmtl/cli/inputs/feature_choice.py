@@ -1,13 +1,13 @@
 """Which columns of the tables become features, and as what."""
 
 import shlex
-import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
 import pandas as pd
 
 from convexmtl.columns.names import matching_names, suggestion
+from convexmtl.core.errors import warn
 from convexmtl.files.tables.cells import Column
 from convexmtl.files.tables.table import Table
 
@@ -82,9 +82,8 @@ class FeatureChoice:
     def _find(self, wanted: list[str], flag: str) -> set[str]:
         for name in wanted:
             if not matching_names(name, self._names):
-                raise ValueError(
-                    f"{flag}: no column {name!r} in {self._files}: {suggestion(name, self._names)}"
-                )
+                hint = suggestion(name, self._names)
+                raise ValueError(f"{flag}: no column {name!r} in {self._files}: {hint}")
         return {match for name in wanted for match in matching_names(name, self._names)}
 
 
@@ -103,10 +102,9 @@ def checked_labels(column: Column, *, dated: bool = False) -> pd.Series:
     alike = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
     if (twins := alike.duplicated(keep=False)).any():
         first, second = spellings[alike == alike[twins].iloc[0]][:2]
-        warnings.warn(
+        warn(
             f"{column.path}: column {labels.name!r} has both {first!r} (row {labels.eq(first).idxmax()}) and "
-            f"{second!r} (row {labels.eq(second).idxmax()}), which count as different labels",
-            stacklevel=2,
+            f"{second!r} (row {labels.eq(second).idxmax()}), which count as different labels"
         )
     return labels
 

@@ -1,7 +1,6 @@
 """The target columns as numbers or as classes, and the loss that says which."""
 
 import shlex
-import warnings
 from argparse import Namespace
 from dataclasses import fields
 
@@ -9,9 +8,11 @@ import pandas as pd
 
 from convexmtl.cli.inputs.feature_choice import checked_labels
 from convexmtl.columns import label_key
+from convexmtl.core.errors import warn
 from convexmtl.core.losses import Logistic, Loss, as_loss
 from convexmtl.files.tables.cells import Column
 
+_IF_A_CLASS = "; if the target is a class, pass --loss logistic"
 _YES_OR_NO = ({"no", "yes"}, {"n", "y"}, {"false", "true"})
 
 
@@ -35,23 +36,22 @@ def read_targets(
     of_numbers = gp or args.exposure or getattr(args, "link", None)
     if loss is None and not of_numbers and all(map(_is_yes_or_no, columns)):
         loss = Logistic()
-        warnings.warn(
+        warn(
             f"{columns[0].path}: column {columns[0].name!r} holds yes or no, so it gets a classifier, as with "
-            f"--loss logistic{'; to fit 0 and 1 as numbers, pass --loss squared' * columns[0].is_numeric()}",
-            stacklevel=2,
+            f"--loss logistic{'; to fit 0 and 1 as numbers, pass --loss squared' * columns[0].is_numeric()}"
         )
     if loss is not None and loss.binary:
         y = {each.name: _classes(each, loss, categorical=each.name in categorical) for each in columns}
     elif any(each.name in categorical for each in columns):
         raise ValueError("a target of categories needs a classifier: pass --loss logistic")
     else:
-        y = {each.name: each.numbers("; if the target is a class, pass --loss logistic") for each in columns}
+        y = {each.name: each.numbers(_IF_A_CLASS) for each in columns}
     return loss, pd.DataFrame(y)
 
 
 def _is_yes_or_no(column: Column) -> bool:
     if column.is_numeric():
-        return set(column.numbers("; if the target is a class, pass --loss logistic").dropna()) == {0, 1}
+        return set(column.numbers(_IF_A_CLASS).dropna()) == {0, 1}
     return set(column.labels().cat.categories.str.casefold()) in _YES_OR_NO
 
 

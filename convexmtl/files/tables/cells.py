@@ -6,19 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from convexmtl.columns.frames import DATES, DURATIONS, as_numbers
 from convexmtl.columns.labels import label_key, native
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Flags, Floats, Ints
 from convexmtl.files.tables import numerals
 from convexmtl.files.tables.dates import ISO, date_readings
 from convexmtl.files.tables.formats import TableFormat
 
-Flags = NDArray[np.bool_]
-
-_ZERO_PADDED = r"0[0-9]+"
 _TRUE = "true|True|TRUE"
 _TRUTH = f"{_TRUE}|false|False|FALSE"
 # How people, R, NumPy, spreadsheets and databases write a hole among numbers. Among labels they are labels.
@@ -36,6 +32,13 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 def stripped(cells: pd.Series) -> pd.Series:
     return as_text(cells).fillna("").str.strip()
+
+
+def without_blanks(cells: pd.Series) -> pd.Series:
+    """Among cells of several types, as in a sheet, "" is a missing one."""
+    if cells.dtype != object:
+        return cells
+    return cells.mask(cells.map(lambda cell: isinstance(cell, str) and not cell))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +97,11 @@ class Column:
         values, *others = self._readings.values()
         if others:
             unclear = self._locate((self._is_filled & (values != others[0]))[self._codes])
-            raise ValueError(
-                f"{unclear}, whose day and month could be swapped: save dates as 2024-12-31{remedy}"
-            )
+            mend = f"save dates as 2024-12-31{remedy}"
+            raise ValueError(f"{unclear}, whose day and month could be swapped: {mend}")
         if (odd := (self._is_filled & np.isnan(values))[self._codes]).any():
-            raise ValueError(
-                f"{self._locate(odd)}, which is not a date like the rest: {self._offer_missing(odd)}{remedy}"
-            )
+            mend = self._offer_missing(odd) + remedy
+            raise ValueError(f"{self._locate(odd)}, which is not a date like the rest: {mend}")
         return self._by_row(values[self._codes])
 
     def is_quantity(self) -> bool:
@@ -150,9 +151,7 @@ class Column:
         blank = self._distinct.fillna("").eq("").to_numpy(bool)
         lossy = self._matches(r"[-+]?0[0-9].*|\+.*|[-−]?[0-9]{16,}|.*[0-9,.][eE][0-9]+")
         exact = ~np.isnan(self._values) & self._matches(numerals.plain_pattern(self.format.decimal)) & ~lossy
-        if blank.all() or not (blank | exact).all():
-            return self.cells
-        return self.numbers().convert_dtypes()
+        return self.numbers().convert_dtypes() if exact.any() and (blank | exact).all() else self.cells
 
     @property
     def _is_typed(self) -> bool:
@@ -161,13 +160,11 @@ class Column:
     @cached_property
     def _times(self) -> pd.Series | None:
         """The cells, if their type is one of dates, periods or durations."""
-        cells = native(self.cells)
-        if cells.dtype == object:
-            cells = cells.mask(cells.map(lambda cell: isinstance(cell, str) and not cell))
+        cells = without_blanks(native(self.cells))
         return cells if infer_dtype(cells.dropna()) in (*DATES, *DURATIONS) else None
 
     @cached_property
-    def _factorised(self) -> tuple[NDArray[np.intp], pd.Series]:
+    def _factorised(self) -> tuple[Ints, pd.Series]:
         cells = self.cells
         if cells.dtype == object and (uncomputed := cells.map(type).isin([Uncomputed]).to_numpy()).any():
             raise ValueError(
@@ -180,7 +177,7 @@ class Column:
         return codes, pd.Series(distinct).str.strip()
 
     @property
-    def _codes(self) -> NDArray[np.intp]:
+    def _codes(self) -> Ints:
         return self._factorised[0]
 
     @property
@@ -211,7 +208,7 @@ class Column:
 
     @cached_property
     def _is_padded(self) -> Flags:
-        return self._matches(_ZERO_PADDED)
+        return self._matches("0[0-9]+")
 
     @cached_property
     def _readings(self) -> dict[str, Floats]:

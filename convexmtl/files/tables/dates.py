@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from convexmtl.columns.frames import as_numbers
 from convexmtl.core.arrays import Floats
 from convexmtl.files.tables.numerals import matches
 
@@ -48,5 +49,4 @@ def _by_layout(text: pd.Series, day: str, layouts: tuple[str, ...]) -> dict[str,
 
 
 def _seconds(cells: pd.Series, layout: str) -> Floats:
-    dates = pd.to_datetime(cells, format=layout, errors="coerce", utc=True)
-    return np.asarray((dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds(), np.float64)
+    return as_numbers(pd.to_datetime(cells, format=layout, errors="coerce", utc=True), "a date")

@@ -21,7 +21,6 @@ _SAMPLE_CELLS = 20_000  # that tell the decimal mark
 _BATCH_ROWS = 4_000  # rows held as Python objects at a time
 _MAX_CELL = 2**31 - 1  # characters: the most that the csv module can be told on every system
 _QUOTED = re.compile('"(?:[^"]|"")*"')
-_STAND_IN = "\x1f"  # the csv module splits on one character only
 
 
 def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, TableFormat]:
@@ -41,16 +40,14 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pd.DataFrame, Table
     csv.field_size_limit(_MAX_CELL)
     sep = format.sep or _likeliest_separator(lines[:_SAMPLE_LINES])
     try:
-        grid = _as_grid(_split(lines, sep))
-    except _StrayQuote as stray:
-        if sep != "\t":
-            raise ValueError(f"{path}, row {format.skip_rows + stray.args[0]}: {stray.args[1]}") from None
+        grid = _as_grid(_split(lines, sep, format.skip_rows))
+    except csv.Error as error:
+        if sep != "\t":  # between tabs, a stray quote shows that quotes are plain characters
+            raise ValueError(f"{path}, {error}") from None
         grid = _as_grid(tuple(map(_unquoted, line.rstrip("\r\n").split(sep))) for line in lines)
-    return grid, replace(format, sep=sep, decimal=format.decimal or _evident_mark(grid, sep))
-
-
-class _StrayQuote(Exception):
-    """The row, and what is wrong there. In tab-separated text it shows that quotes are plain characters."""
+    mark = decimal_mark(grid.head(2 + _SAMPLE_CELLS // (grid.shape[1] or 1)).to_numpy(na_value="").flat)
+    # Where commas separate the cells, a quoted 1,2 is as likely to be a list as a number.
+    return grid, replace(format, sep=sep, decimal=format.decimal or (None if mark == sep else mark))
 
 
 def _as_grid(rows: Iterator[tuple[str, ...]]) -> pd.DataFrame:
@@ -75,21 +72,11 @@ def _likeliest_separator(sample: list[str]) -> str:
     return best if merit(best)[0] else ","
 
 
-def _evident_mark(grid: pd.DataFrame, sep: str) -> str | None:
-    """Where commas separate the cells, a quoted 1,2 is as likely to be a list as a number."""
-    sample = grid.head(2 + _SAMPLE_CELLS // (grid.shape[1] or 1)).to_numpy(na_value="")
-    mark = decimal_mark(sample.flat)
-    return None if mark == sep else mark
-
-
-def _spaced(sample: list[str], sep: str) -> bool:
-    """Whether spaces after a separator belong to it: they do if the first row has one after each."""
-    first = next((line for line in sample if sep in line), "")
-    return sep == " " or 0 < first.count(sep) == first.count(f"{sep} ")
-
-
-def _split(lines: list[str], sep: str) -> Iterator[tuple[str, ...]]:
-    delimiter, spaced = sep if len(sep) == 1 else _STAND_IN, _spaced(lines[:_SAMPLE_LINES], sep)
+def _split(lines: list[str], sep: str, skipped: int) -> Iterator[tuple[str, ...]]:
+    """Spaces after a separator belong to it if the first row has one after each."""
+    first = next((line for line in lines[:_SAMPLE_LINES] if sep in line), "")
+    spaced = sep == " " or 0 < first.count(sep) == first.count(f"{sep} ")
+    delimiter = sep if len(sep) == 1 else "\x1f"  # the csv module splits on one character only
     replaced = (line.replace(sep, delimiter) for line in lines)
     reader = csv.reader(replaced, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     start = 0
@@ -102,4 +89,5 @@ def _split(lines: list[str], sep: str) -> Iterator[tuple[str, ...]]:
             yield tuple(row)  # unlike lists, these are no burden to the garbage collector
             start = reader.line_num
     except csv.Error as error:
-        raise _StrayQuote(start + 1, f"a quoted cell is not closed properly ({error})") from None
+        row_number = skipped + start + 1
+        raise csv.Error(f"row {row_number}: a quoted cell is not closed properly ({error})") from None

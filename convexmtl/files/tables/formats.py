@@ -29,9 +29,8 @@ class TableFormat:
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise ValueError(
-                f"{self.flag('encoding', self.encoding)}: no such encoding; try latin-1, cp1252 or utf-16"
-            ) from None
+            flag = self.flag("encoding", self.encoding)
+            raise ValueError(f"{flag}: no such encoding; try latin-1, cp1252 or utf-16") from None
 
     @property
     def point(self) -> str:

@@ -1,13 +1,11 @@
 """Telling a grid's title, header and rows apart."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from convexmtl.columns.names import listed
 from convexmtl.files.tables.cells import stripped
 from convexmtl.files.tables.formats import MORE_NAMES, TableFormat
 from convexmtl.files.tables.numerals import plain_pattern, read_numbers
@@ -31,24 +29,24 @@ def split_header(grid: pd.DataFrame, path: Path, format: TableFormat) -> Table:
         _check_header(header, grid, filled, path, format)
         grid = grid.iloc[1:]
     else:
-        n_used = int(np.flatnonzero(filled.any())[-1]) + 1
-        header = _given_names(format.names, n_used, grid.shape[1], path, format)
+        header, n_used = format.names, int(np.flatnonzero(filled.any())[-1]) + 1
+        if header[-1] == MORE_NAMES:
+            header = header[:-1] + tuple(f"column{k}" for k in range(len(header), n_used + 1))
+        if not n_used <= len(header) <= grid.shape[1]:
+            raise ValueError(
+                f"{path} has {n_used} columns, but {len(header)} names were given: end them with {MORE_NAMES} "
+                f"to number the rest, or check {format.flag('sep', 'SIGN')}"
+            )
         grid = grid.loc[rows].iloc[:, : len(header)]
     if grid.empty:
         raise ValueError(f"{path} has a header but no rows")
-    _check_complete(grid, path, format)
-    return Table(path, grid.set_axis(tidy_names(header, path, format), axis=1), header, format)
-
-
-def tidy_names(header: tuple[str, ...], path: Path, format: TableFormat) -> list[str]:
-    names = [" ".join(name.split()) or f"column{k}" for k, name in enumerate(header, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if (short := grid.iloc[:, -1].isna()).any():
+        row = grid[short].iloc[0]
         raise ValueError(
-            f"{path} has more than one column named {listed(repeated)}: rename them, skip a row of group "
-            f"names with {format.flag('skip-rows', 'N')}, or, if the file has no header, pass "
-            + format.flag("names", "A,B,C")
+            f"{path}, row {row.name} has {row.count()} of the table's {grid.shape[1]} cells: the file may be cut "
+            f"short; remove a note below the table, or skip one above it with {format.flag('skip-rows', 'N')}"
         )
-    return names
+    return Table.of(grid, header, path, format)
 
 
 def _check_header(
@@ -90,27 +88,3 @@ def _labels_rows(cells: pd.Series, format: TableFormat) -> bool:
     """Labels leave no holes, and are fractions only along a rising axis."""
     values = read_numbers(cells, format)
     return bool(cells.ne("").all() and ((np.diff(values) > 0).all() or not (values > np.floor(values)).any()))
-
-
-def _given_names(
-    names: tuple[str, ...], used: int, width: int, path: Path, format: TableFormat
-) -> tuple[str, ...]:
-    if names[-1] == MORE_NAMES:
-        names = names[:-1] + tuple(f"column{k}" for k in range(len(names), used + 1))
-    if not used <= len(names) <= width:
-        raise ValueError(
-            f"{path} has {used} columns, but {len(names)} names were given: end them with {MORE_NAMES} to "
-            f"number the rest, or check {format.flag('sep', 'SIGN')}"
-        )
-    return names
-
-
-def _check_complete(grid: pd.DataFrame, path: Path, format: TableFormat) -> None:
-    short = grid.iloc[:, -1].isna()
-    if short.any():
-        row = grid[short].iloc[0]
-        raise ValueError(
-            f"{path}, row {row.name} has {row.count()} of the table's {grid.shape[1]} cells: "
-            "the file may be cut short; remove a note below the table, or skip one above it with "
-            + format.flag("skip-rows", "N")
-        )

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from convexmtl.core.arrays import Floats
+from convexmtl.core.arrays import Flags, Floats
 from convexmtl.files.tables.formats import TableFormat
 
 _GAPS = "'’ \u00a0\u2009\u202f"
@@ -22,7 +21,7 @@ _UNIT = f"[{_GAPS}]?[{_SIGNS}°]| [A-Za-z°µ/]{{1,3}}"
 MEANT_AS_NUMBER = f"[-+−<>~(]?[{_SIGNS}]? ?-?[0-9]+(?:[.,{_GAPS}][0-9]+)*[-)]?(?:{_UNIT})?"
 
 
-def matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
+def matches(text: pd.Series, pattern: str) -> Flags:
     return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
 
 

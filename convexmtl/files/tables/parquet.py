@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from convexmtl.files.tables.cells import as_text
+from convexmtl.files.tables.cells import as_text, without_blanks
 from convexmtl.files.tables.formats import PARQUET
 
 _ROW_NUMBERS = ["__null_dask_index__", "__index_level_0__"]  # an unnamed index
@@ -40,7 +40,8 @@ def find_parts(folder: Path) -> list[ParquetPart]:
     root = folder.resolve().as_posix()
     with _reading(folder):
         found = ds.dataset(root, pa.schema([])).files
-        files = sorted((name for name in found if Path(name).suffix.lower() in PARQUET), key=_natural_order)
+        files = [name for name in found if Path(name).suffix.lower() in PARQUET]
+        files.sort(key=lambda name: re.sub("[0-9]+", lambda number: number[0].zfill(20), name))
         if not files:
             raise ValueError(f"{folder} is a folder with no .parquet files")
         schemas = [pq.read_schema(name).remove_metadata() for name in files]
@@ -62,7 +63,7 @@ def find_parts(folder: Path) -> list[ParquetPart]:
     return parts
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
+def read_parquet(path: Path) -> Any:
     if path.is_dir():
         return as_pandas(pa.concat_tables(part.read() for part in find_parts(path)))
     with path.open("rb") as file, _reading(path):
@@ -72,18 +73,15 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(drop=frame.index.names == [None]).drop(columns=_ROW_NUMBERS, errors="ignore")
 
 
-def as_pandas(table: Any) -> pd.DataFrame:
+def as_pandas(table: Any) -> Any:
     """Whole numbers keep their own type, since a float would round a long one beside a hole."""
-    frame: pd.DataFrame = table.to_pandas(
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
-    )
-    return frame
+    return table.to_pandas(types_mapper=lambda t: pd.ArrowDtype(t) if pa.types.is_integer(t) else None)
 
 
 def write_parquet(cells: pd.DataFrame, file: BinaryIO) -> None:
     frame = cells.copy(deep=False)
     for name in frame.columns[frame.dtypes == "object"]:
-        column = frame[name].mask(frame[name].map(lambda cell: isinstance(cell, str) and not cell))
+        column = without_blanks(frame[name])
         mixed = len({float if type(cell) is int else type(cell) for cell in column.dropna()}) > 1
         frame[name] = as_text(column) if mixed else column  # a Parquet column has one type
     pq.write_table(pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata(), file)
@@ -94,10 +92,6 @@ def write_extended(table: Any, added: pd.DataFrame, path: Path) -> None:
     for name, column in added.items():
         table = table.append_column(name, pa.array(column))
     pq.write_table(table, path)
-
-
-def _natural_order(name: str) -> str:
-    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
 
 
 @contextmanager

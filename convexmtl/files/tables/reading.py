@@ -7,7 +7,7 @@ import pandas as pd
 from convexmtl.files.atomic import FilePath
 from convexmtl.files.tables.delimited import read_delimited
 from convexmtl.files.tables.formats import PARQUET, UNREADABLE, WORKBOOKS, TableFormat
-from convexmtl.files.tables.headers import split_header, tidy_names
+from convexmtl.files.tables.headers import split_header
 from convexmtl.files.tables.table import Table
 
 
@@ -31,8 +31,7 @@ def read_table(path: FilePath, format: TableFormat | None = None) -> Table:
     return split_header(grid, path, format)
 
 
-def table_of_frame(frame: pd.DataFrame, path: Path, format: TableFormat) -> Table:
+def table_of_frame(frame: pd.DataFrame, path: Path, format: TableFormat | None = None) -> Table:
     """A table whose columns already have names and types."""
-    header = tuple(map(str, frame.columns))
-    cells = frame.set_axis(tidy_names(header, path, format), axis=1)
-    return Table(path, cells.set_axis(pd.RangeIndex(1, len(frame) + 1)), header, format)
+    rows = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return Table.of(rows, tuple(map(str, frame.columns)), path, format or TableFormat())

@@ -1,7 +1,6 @@
 """A table as it was saved, and how its columns are found by name."""
 
 import re
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -11,6 +10,7 @@ from typing import Self
 import pandas as pd
 
 from convexmtl.columns.names import listed, matching_names, suggestion
+from convexmtl.core.errors import warn
 from convexmtl.files.tables.cells import Column, stripped
 from convexmtl.files.tables.formats import PARQUET, WORKBOOKS, TableFormat
 from convexmtl.files.tables.numerals import plain_pattern
@@ -30,6 +30,17 @@ class Table:
     cells: pd.DataFrame
     header: tuple[str, ...]
     format: TableFormat
+
+    @classmethod
+    def of(cls, grid: pd.DataFrame, header: tuple[str, ...], path: Path, format: TableFormat) -> Self:
+        names = pd.Index([" ".join(name.split()) or f"column{k}" for k, name in enumerate(header, 1)])
+        if repeated := names[names.duplicated(keep=False)].unique().tolist():
+            skip, name = format.flag("skip-rows", "N"), format.flag("names", "A,B,C")
+            raise ValueError(
+                f"{path} has more than one column named {listed(repeated)}: rename them, skip a row of group "
+                f"names with {skip}, or, if the file has no header, pass {name}"
+            )
+        return cls(path, grid.set_axis(names, axis=1), header, format)
 
     @cached_property
     def names(self) -> list[str]:
@@ -69,8 +80,7 @@ class Table:
         if not 0 < len(totals) < min(n_rows, _MAX_TOTALS + 1):
             return self
         for row, label in zip(self.cells.index[::-1], totals, strict=False):
-            message = f"row {row} starts with {label!r}, so it takes no part in the fit"
-            warnings.warn(f"{self.path}, {message}", stacklevel=2)
+            warn(f"{self.path}, row {row} starts with {label!r}, so it takes no part in the fit")
         return replace(self, cells=self.cells.iloc[: -len(totals)])
 
     def _total_in(self, position: int) -> str:

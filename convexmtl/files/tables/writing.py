@@ -67,14 +67,10 @@ def _write_text(table: Table, file: BinaryIO, sep: str, encoding: str) -> None:
             cells[name] = pd.Series([_inert(cell) for cell in column], column.index, dtype=object)
     # The csv module quotes a carriage return only if rows end with one.
     returns = any(as_text(column).str.contains("\r", regex=False).any() for _, column in texts.items())
+    ends = "\r\n" if returns or "\r" in "".join(header) else None
+    point = table.format.point
     cells.to_csv(
-        file,
-        header=header,
-        index=False,
-        sep=sep,
-        decimal=table.format.point,
-        encoding=encoding,
-        lineterminator="\r\n" if returns or "\r" in "".join(header) else None,
+        file, header=header, index=False, sep=sep, decimal=point, encoding=encoding, lineterminator=ends
     )
 
 

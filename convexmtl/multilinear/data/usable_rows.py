@@ -11,11 +11,11 @@ import pandas as pd
 
 from convexmtl.columns import Levels, find_columns
 from convexmtl.columns.copies import fingerprints
-from convexmtl.columns.frames import as_numbers, as_weights
+from convexmtl.columns.frames import as_numbers
 from convexmtl.columns.labels import factorize, label_key
 from convexmtl.columns.sides import SideTable, join, side_tables
 from convexmtl.columns.summaries import Summary, summarise
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Floats, Ints, as_weights
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
 

@@ -1,19 +1,18 @@
-"""The command line on Dask: a folder of Parquet files, read a partition at a time, and --scheduler."""
+"""A folder of Parquet files, which Dask reads a partition at a time."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask.dataframe as dd
-import joblib
 from dask.base import compute
 from dask.delayed import delayed
 
 from convexmtl.cli.inputs.dataset import Dataset, read_dataset
+from convexmtl.cli.inputs.estimators import connected
 from convexmtl.cli.inputs.reading_options import table_format
 from convexmtl.cli.inputs.recipe import Recipe
 from convexmtl.cli.terminal import show
@@ -22,24 +21,6 @@ from convexmtl.files.tables.formats import TableFormat
 from convexmtl.files.tables.parquet import ParquetPart, as_pandas, find_parts, write_extended
 from convexmtl.files.tables.reading import table_of_frame
 from convexmtl.files.tables.table import Table
-
-_CONNECT_SECONDS = 10
-
-
-@contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Inside the block, partitions and folds run on the cluster at `address`; with None, in local threads."""
-    if address is None:
-        yield
-        return
-    from distributed import Client
-
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
-    with client, joblib.parallel_config(backend="dask", n_jobs=-1):
-        yield
 
 
 class Folder:
@@ -53,10 +34,8 @@ class Folder:
     def dataset(self) -> Dataset:
         """With X, the target and the weights as Dask collections."""
         sample, read = self.sample, self._read
-        target, weights = (
-            str(sample.targets.columns[0]),
-            [] if sample.weights is None else [sample.weights.name],
-        )
+        target = str(sample.targets.columns[0])
+        weights = [] if sample.weights is None else [sample.weights.name]
         kinds = {name: "number" if cells.dtype.kind == "f" else "label" for name, cells in sample.X.items()}
         recipe = Recipe(kinds | dict.fromkeys([target, *weights], "number"), dict(sample.dates))
         one_row = recipe.apply(replace(self._first, cells=self._first.cells.head(1)))
@@ -86,9 +65,8 @@ def predict_folder(args: Namespace, extend: Callable[[Table], Table]) -> int:
         return list(added.columns)
 
     with atomic_folder(args.out) as draft, connected(args.scheduler):
-        added, *_ = compute(
-            *(delayed(write)(part, draft / f"part.{k}.parquet") for k, part in enumerate(parts))
-        )
+        jobs = [delayed(write)(part, draft / f"part.{k}.parquet") for k, part in enumerate(parts)]
+        added, *_ = compute(*jobs)
     n_rows = sum(part.fragment.count_rows() for part in parts)
     summary = {"rows": n_rows, "added": added, "out": str(args.out)}
     show(summary, [f"Added predictions to {n_rows:,} rows. Wrote {args.out}."], as_json=args.json)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from convexmtl import fast
@@ -62,9 +62,8 @@ def regularisation_path(model: Any) -> Figure:
     axes.set(xlabel=name, ylabel="singular value")
     if name == "alpha":
         log_across(axes)
-    figure.legend(
-        lines, [*map(plain, model.modes_.index), "chosen"], loc="outside right upper", frameon=False
-    )
+    labels = [*map(plain, model.modes_.index), "chosen"]
+    figure.legend(lines, labels, loc="outside right upper", frameon=False)
     return figure
 
 
@@ -95,7 +94,7 @@ def factors(model: Any) -> Figure:
         shown = np.argsort(-strength)[:MAX_LABELS]
         shown = shown[np.argsort(-loadings[shown, 0])]
         limit = np.abs(loadings).max()
-        cells = axes.pcolormesh(loadings[shown], cmap=colormaps["RdBu_r"], vmin=-limit, vmax=limit)
+        cells = axes.pcolormesh(loadings[shown], cmap="RdBu_r", vmin=-limit, vmax=limit)
         figure.colorbar(cells, ax=axes, aspect=30)
         label_cells(axes, range(1, frame.shape[1] + 1), frame.index[shown])
         part = f": top {len(shown)} of {len(frame):,}" if len(shown) < len(frame) else ""

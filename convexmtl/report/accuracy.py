@@ -1,6 +1,5 @@
 """Held-out accuracy for each kind of use, beside a pooled model's and a simple baseline's."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from convexmtl import progress
-from convexmtl.core.arrays import Floats, Ints
+from convexmtl.core.arrays import Flags, Floats, Ints
+from convexmtl.core.errors import warn
 from convexmtl.report.baselines import OVERALL, Totals
 from convexmtl.report.labelled import Labelled, RowFilter
 from convexmtl.report.refitting import Refitter
@@ -36,7 +36,7 @@ class Holdout:
     scoring: Scoring
     observed: pd.DataFrame
     forecasts: dict[str, Floats]
-    covered: NDArray[np.bool_] | None  # whether the model's interval held each target
+    covered: Flags | None  # whether the model's interval held each target
     weights: Floats
     units: Ints  # rows with the same number were held out together
     others: tuple[Holdout, ...] = ()
@@ -72,9 +72,8 @@ class Holdout:
         verdicts = {}
         for name, (scores, freedom) in self._scored.items():
             gain, margin = scores["model"]["gain"], stdtrit(freedom, 0.95) * scores["std_error"]["gain"]
-            verdicts[name] = (
-                "no better" if not gain > 0 else "better" if gain > margin else "not clearly better"
-            )
+            clearly = "better" if gain > margin else "not clearly better"
+            verdicts[name] = clearly if gain > 0 else "no better"
         return verdicts
 
     def _decided(self, who: str) -> NDArray[Any]:
@@ -84,12 +83,8 @@ class Holdout:
     @cached_property
     def _scored(self) -> dict[str, tuple[dict[str, Scores], int]]:
         y = self.scoring.encode(self.observed)
-        known = ~np.isnan(y[:, :, 0]) & (self.weights > 0)[:, None]
-        return {
-            str(name): self._score(y, np.flatnonzero(known[:, k]), k)
-            for k, name in enumerate(self.observed)
-            if known[:, k].any()
-        }
+        names = self.observed.columns
+        return {str(names[k]): self._score(y, rows, k) for k, rows in _scorable(y, self.weights)}
 
     def _score(self, y: Floats, rows: Ints, k: int) -> tuple[dict[str, Scores], int]:
         def of(who: str, rows: Ints) -> Scores:
@@ -139,13 +134,10 @@ def hold_out(
     scored = []
     for use in uses.allowed(refitter.ordered) if others else ():
         try:
-            scored += (
-                [_imitate(use, uses, refitter, leading.scoring)]
-                if use.words != leading.use and use.by != leading.by
-                else []
-            )
+            if use.words != leading.use and use.by != leading.by:
+                scored.append(_imitate(use, uses, refitter, leading.scoring))
         except ValueError as error:  # such as a class that only the held-out labels have
-            warnings.warn(f"{use.words} could not be scored: {error}", stacklevel=2)
+            warn(f"{use.words} could not be scored: {error}")
     return replace(leading, others=tuple(scored))
 
 
@@ -171,17 +163,9 @@ def _imitate(use: UseCase, uses: UseCases, refitter: Refitter, scoring: Scoring 
     candidates = {words: np.concatenate([each[words] for each in rules]) for words in rules[0]}
     words, baseline = _strongest(candidates, rows, scoring)
     ours, pooled = map(np.concatenate, zip(*forecasts, strict=True))
-    return Holdout(
-        use.by,
-        use.words,
-        words,
-        scoring,
-        rows.targets,
-        {"model": ours, "pooled": pooled, "baseline": baseline},
-        np.concatenate(covered) if covered else None,
-        rows.row_weights,
-        np.concatenate(units),
-    )
+    predicted = {"model": ours, "pooled": pooled, "baseline": baseline}
+    within, unit = np.concatenate(covered) if covered else None, np.concatenate(units)
+    return Holdout(use.by, use.words, words, scoring, rows.targets, predicted, within, rows.row_weights, unit)
 
 
 def _gathered(fold: RowFilter, uses: UseCases) -> Labelled:
@@ -196,11 +180,16 @@ def _gathered(fold: RowFilter, uses: UseCases) -> Labelled:
     return rows
 
 
+def _scorable(y: Floats, weights: Floats) -> list[tuple[int, Ints]]:
+    """Each target that has rows to score, by its position; and those rows."""
+    known = ~np.isnan(y[:, :, 0]) & (weights > 0)[:, None]
+    return [(k, np.flatnonzero(rows)) for k, rows in enumerate(known.T) if rows.any()]
+
+
 def _strongest(rules: dict[str, Floats], held: Labelled, scoring: Scoring) -> tuple[str, Floats]:
     """The rule with the best leading score. Choosing it on the held-out rows can only favour the baseline."""
     y, weights = scoring.encode(held.targets), held.row_weights
-    known = ~np.isnan(y[:, :, 0]) & (weights > 0)[:, None]
-    targets = [(k, rows) for k, rows in enumerate(known.T) if rows.any()]
+    targets = _scorable(y, weights)
     if scoring.quantile is not None:  # a mean is no quantile, so each rule is shifted to be one
         for forecast in rules.values():
             for k, rows in targets:
