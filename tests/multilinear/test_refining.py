@@ -136,6 +136,14 @@ def test_each_kind_of_low_rank_is_fitted_far_below_the_noise(weights, rows, miss
     assert rms(model.predict(new) - expected) < most
 
 
+def test_the_ranks_grow_past_the_first_guess():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(200, 20)) @ rng.normal(size=(20, 120)) / 20**0.5
+    cells = np.argwhere(rng.random(matrix.shape) < 0.9)
+    model = MultilinearRegressor([0, 1], ordered=None).fit(cells, noisy(matrix[*cells.T]))
+    assert model.modes_["rank"].tolist() == [20, 20]
+
+
 def test_offsets_500_times_the_noise_hide_nothing():
     def signal(u, v):
         return 50 * (u[:, 0] + v[:, 0]) + 0.5 * np.vecdot(u[:, 1:], v[:, 1:])

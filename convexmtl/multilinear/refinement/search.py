@@ -80,6 +80,13 @@ class SchemeSearch:
                 scheme, best = other, fit
             return better
 
+        def grow(spiked: bool) -> None:
+            while (larger := self._grown(scheme, best, spiked=spiked)) != scheme:
+                before = judge(best.fitted)
+                if not improves(larger) or judge(best.fitted) > (1 - _NOTABLE) * before:
+                    return
+                spiked = bool(symptoms.spikes(best.residuals, best.weights))
+
         nothing, found = judge(np.full(len(kept), self._mean)), judge(best.fitted)
         if found > (1 - WORTH) * plain and not symptoms.strong:
             return scheme, best
@@ -91,16 +98,14 @@ class SchemeSearch:
         elif found < (1 - _NOTABLE) * plain:
             improves(replace(scheme, first=self._dominant))
         left = symptoms.spikes(best.residuals, best.weights)
+        grow(bool(left))
         if left and not self.matrix:
-            together = replace(scheme, apart=self._apart(left))
+            before, together = scheme, replace(scheme, apart=self._apart(left))
             improves(Scheme({}, self._apart([*symptoms.shown, *left]), scheme.first))
             if scheme.joint and judge(best.fitted) < (1 - _LARGE) * plain:
                 improves(together)
-        while (larger := self._grown(scheme, best, spare=_SPARE * bool(left))) != scheme:
-            before = judge(best.fitted)
-            if not improves(larger) or judge(best.fitted) > (1 - _NOTABLE) * before:
-                break
-            left = symptoms.spikes(best.residuals, best.weights)
+            if scheme is not before:
+                grow(spiked=False)
         return self._narrowed(scheme, best), best
 
     def fit(self, scheme: Scheme, kept: Mask) -> Backfit:
@@ -160,13 +165,16 @@ class SchemeSearch:
         found = next((each.mode_ranks for each in fit.components if isinstance(each, Joint)), scheme.joint)
         return replace(scheme, joint={k: min(rank, found[k] + _EXTRA) for k, rank in scheme.joint.items()})
 
-    def _grown(self, scheme: Scheme, fit: Backfit, spare: float) -> Scheme:
-        """Twice the rank wherever the fit dropped at most the share `spare` of the directions, if there is room."""
+    def _grown(self, scheme: Scheme, fit: Backfit, *, spiked: bool) -> Scheme:
+        """Twice the rank wherever the fit had no direction to spare, if there is room."""
         for component in fit.components:
             kind = "joint" if isinstance(component, Joint) else "apart"
             given, wanted = getattr(scheme, kind), {}
-            for k, rank in component.mode_ranks.items():
-                wanted[k] = min(2 * given[k] if rank >= (1 - spare) * given[k] else rank + 1, self._room(k))
+            # Where the residuals have no spike, weak directions show that the rank has reached the noise.
+            needed = component.ranks if spiked else component.firm_ranks(fit.noise)
+            for (k, rank), count in zip(component.mode_ranks.items(), needed, strict=False):
+                full = (max(needed) if len(needed) == 2 else count) >= (1 - _SPARE * spiked) * given[k]
+                wanted[k] = min(2 * given[k] if full else min(rank + 1, given[k]), self._room(k))
             if any(wanted[k] > given[k] for k in wanted) and math.prod(wanted.values()) <= _MOST_CORE:
                 scheme = replace(scheme, **{kind: given | wanted})
         return scheme

@@ -92,6 +92,10 @@ class Tucker:
         self._keep([each > _CHANCE * gap for each, gap in zip(strengths, gaps, strict=True)])
         return self.core.size < size
 
+    def firm_ranks(self, noise: float) -> Shape:
+        """Counting only the directions that noise could not explain."""
+        return tuple(int(np.count_nonzero(each > _CHANCE)) for each in self._strengths(noise))
+
     def moments(self, mode: int) -> tuple[Floats, Floats]:
         """E[h hᵀ] and E[h] E[h]ᵀ, as means over the rows, for the partner h of this mode's factor."""
         seconds, grams = [each.second for each in self.factors], [each.gram for each in self.factors]
