@@ -55,7 +55,8 @@ class Proof:
         if bound.value > self.bound.value:
             self.bound = bound
         if self.bound.value > self.objective:
-            terms = self.rows.weights @ np.abs(self.bound.theta) * self.rows.target_size
+            z = self.rows.predict(self.point.scale * self.point.fibres, self.point.beta)
+            terms = self.rows.weights @ (np.abs(self.bound.theta) * (self.rows.target_size + np.abs(z)))
             check_weak_duality(self.objective, self.bound.value, float(terms))
         return relative_gap(self.objective, bound.value, self._null_objective)
 

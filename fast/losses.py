@@ -178,7 +178,7 @@ class Poisson(Loss):
 
     def dual(self, theta: Floats) -> Floats:
         mean = np.maximum(self.y - theta, 0)
-        near = np.log1p(((mean - self._unit) / self._unit).clip(-0.5))
+        near = np.log1p(((self.y - self._unit - theta) / self._unit).clip(-0.5))  # `mean` has rounded θ away
         log_ratio = np.where(2 * mean > self._unit, near, np.log((mean / self._unit).clip(1e-300)))
         return np.asarray(theta * (self._log - 1) - mean * log_ratio)
 

@@ -27,6 +27,8 @@ class Bound:
     def check(self, problem: Problem, objective: float) -> None:
         """Raise if a feasible point's `objective` contradicts this bound."""
         sizes = np.abs(self.dual.rows) * (np.abs(problem.y) + np.abs(problem.offset))
+        if not implement(problem.loss).degree:  # such a loss is a difference of terms of the size of y
+            sizes += np.abs(problem.y)
         check_weak_duality(objective, self.value, float(problem.row_weights @ sizes))
 
 

@@ -28,7 +28,7 @@ def relative_gap(objective: float, lower_bound: float, null_objective: float) ->
 
 
 def check_weak_duality(objective: float, lower_bound: float, terms: float) -> None:
-    """Raise if the bound is above the objective by more than rounding. `terms` bounds Σ ω |θ| (|y| + |offset|)."""
+    """Raise if the bound is above the objective by more than rounding. `terms` is the size of what cancels in them."""
     if lower_bound - objective > _OBJECTIVE_ROUNDING * abs(objective) + _TERM_ROUNDING * terms:
         raise ArithmeticError(
             f"the lower bound {lower_bound:.12g} is above the objective {objective:.12g}, so one of them is "

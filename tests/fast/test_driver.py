@@ -159,6 +159,17 @@ def test_a_kinked_loss_with_effects_that_fit_almost_exactly(seed):
     assert solution.objective == pytest.approx(reference.solve(problem, radius=0).objective, rel=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e6])
+def test_rounding_in_an_exact_fit_of_counts_is_no_contradiction(unit):
+    rng = np.random.default_rng(0)
+    x, tasks, ridge = rng.standard_normal((48, 2)), rng.integers(6, size=48), 1e-12 * unit
+    options = {"loss": "poisson", "intercept": True, "effects": [Effect((), ridge, [0, 1])]}
+    problem = Problem(x, unit * np.exp(x[:, 0]), tasks, (6,), **options)
+    solution = fast.solve(problem, "latent", alpha=1e-3 * unit)
+    assert solution.objective == pytest.approx(ridge / 2, rel=1e-6, abs=0)  # the slopes are 1 and 0
+    assert reference.certify(problem, solution).lower_bound == pytest.approx(ridge / 2, rel=1e-3, abs=0)
+
+
 @pytest.mark.parametrize("method", ["admm", "factored"])
 def test_a_wrong_conjugate_raises(method, monkeypatch):
     monkeypatch.setattr(losses.Squared, "dual", lambda self, theta: theta * (self.y - theta / 2.1))
