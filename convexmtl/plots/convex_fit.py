@@ -57,7 +57,8 @@ def regularisation_path(model: Any) -> Figure:
         for row, solution in zip(values, solutions, strict=True):
             leading = solution.factors[mode].singular_values[:_MAX_FACTORS]
             row[: len(leading)] = leading
-        lines.append(axes.plot(steps, values, color=COLOURS[mode % len(COLOURS)], lw=1.2)[0])
+        dashes = "--" if mode % 2 else "-"  # the two modes of a matrix have the same values
+        lines.append(axes.plot(steps, values, dashes, color=COLOURS[mode % len(COLOURS)], lw=1.2)[0])
     lines.append(axes.axvline(chosen, color=GREY, ls=":"))
     axes.set(xlabel=name, ylabel="singular value")
     if name == "alpha":

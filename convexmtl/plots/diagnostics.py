@@ -16,8 +16,9 @@ from convexmtl.plots.canvas import BLUE, BLUES, COLOURS, GREY, HEIGHT, label_cel
 
 _MAX_TARGETS = 9
 _MAX_POINTS = 3_000  # more are drawn as a density
+_FEW_POINTS = 300  # are drawn larger
 _MAX_BINS = 10
-_BIN_ROWS = 20  # at least, on average: a share of fewer is mostly noise
+_BIN_ROWS = 20  # at least, past the two bins of a line: a share of fewer is mostly noise
 
 
 def predicted_against_observed(observed: Any, predicted: ArrayLike, *, counts: bool = False) -> Figure:
@@ -115,11 +116,11 @@ def _scatter(axes: Axes, x: Floats, y: Floats) -> None:
             x, y, gridsize=(60, 20), mincnt=1, bins="log", cmap=BLUES, linewidths=0.2, rasterized=True
         )
     else:
-        axes.plot(x, y, ".", color=BLUE, alpha=0.5, mew=0, rasterized=True)
+        axes.plot(x, y, "o" if len(x) <= _FEW_POINTS else ".", color=BLUE, alpha=0.5, mew=0, rasterized=True)
 
 
 def _bins(values: Floats) -> list[Ints]:
     """The rows in bins of about equal size. Equal values share a bin."""
-    n_bins = min(_MAX_BINS, max(len(values) // _BIN_ROWS, 1))
+    n_bins = min(_MAX_BINS, max(len(values) // _BIN_ROWS, 2))
     which = np.searchsorted(np.sort(values), values) * n_bins // max(len(values), 1)
     return [np.flatnonzero(which == k) for k in np.unique(which)]

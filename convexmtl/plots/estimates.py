@@ -35,7 +35,7 @@ def curves(model: Any, dates: Sequence[Any] = ()) -> Figure:
         if values.dtype.kind in "iuf" and values.max() > _LOG_SPAN * values.min() > 0:
             axes.set_xscale("log")
         elif values.dtype.kind in "iuf":
-            axes.locator_params("x", nbins=4)
+            axes.locator_params("x", nbins=4 if len(found) > 1 else 8, integer=values.dtype.kind != "f")
         else:
             axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick")
     for axes in panels[::3]:

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from convexmtl.fitted import crossed_modes
@@ -49,7 +50,9 @@ def task_grid(model: Any) -> Figure:
     mesh = axes.pcolormesh(*edges[::-1], np.ma.masked_equal(cells, 0), cmap=colours, vmin=0, rasterized=True)
     if max(shape) <= MAX_LABELS:
         mesh.set(edgecolor="white", linewidth=1)
-    figure.colorbar(mesh, ax=axes, label="rows" if whole else "% of tasks observed")
+    if not whole or counts.max() > 1:
+        label = "rows" if whole else "% of tasks observed"
+        figure.colorbar(mesh, ax=axes, label=label, ticks=MaxNLocator(5, integer=True))
     rows = tick_places(shape[0])
     labels = [levels[name][k] for name, k in zip(down, np.unravel_index(rows, down_shape), strict=False)]
     row_labels = [" · ".join(str(each[r]) for each in labels) for r in range(len(rows))]

@@ -78,11 +78,9 @@ def _effects(facts: Facts, fit: Any) -> Iterator[str]:
         figure = plots.curves(fit, facts.get("dates", ()))
         yield picture(figure, f"Curves and trends, {scale}, with 95 % bands.")
     if unordered := [name for name in fit.tasks_ if str(name) not in facts["curves"]]:
-        caption = (
-            f"Each label's offset, {scale}, with its 95 % interval. For a table of them and their slopes, run "
-            "convexmtl show MODEL --levels COLUMN --out FILE."
-        )
-        yield picture(plots.offsets(fit, unordered), caption)
+        yield picture(plots.offsets(fit, unordered), f"Each label's offset, {scale}, with its 95 % interval.")
+        yield tag("p", "For a table of the offsets and slopes, run")
+        yield tag("code", "convexmtl show MODEL --levels COLUMN --out FILE")
 
 
 def _errors(holdout: Holdout) -> Iterator[str]:
@@ -117,7 +115,7 @@ def _tensor(facts: Facts, fit: Any, suffix: str) -> Iterator[str]:
         yield picture(plots.factors(fit), "Factors: levels of like colour behave alike.")
     else:
         yield tag("p", "It is zero: it adds nothing to the effects.")
-    if not fit.cv_results_.empty:
+    if len(fit.cv_results_) > 2:  # fewer points make no curve
         yield picture(plots.validation_curve(fit), "The validation curve: lower is better.")
     if any(facts["ranks"].values()) and hasattr(fit, "problem_"):  # a loaded model holds no rows
         yield picture(plots.regularisation_path(fit), "The convex fit's regularisation path.")

@@ -37,7 +37,7 @@ listed = partial(names.listed, limit=_MAX_NAMES, spelling="{}")
 def number(value: float, digits: int = 4) -> str:
     """Rounded to `digits` significant ones, and with an exponent only where plain digits would be many."""
     rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.0f}" if 10 ** (digits - 1) <= abs(rounded) < 1e10 else f"{rounded:z.{digits}g}"
+    return f"{rounded:,.0f}" if 10 ** (digits - 1) <= abs(rounded) < 1e10 else f"{rounded:z#.{digits}g}"
 
 
 def score_text(name: str, value: float, error: float = math.nan) -> str:

@@ -188,5 +188,5 @@ def test_a_page_for_a_completed_array_says_if_means_would_do(tmp_path, names):
     page = Page(tmp_path / "page.html")
     assert "2 of 4 × 3 values" in page.text
     assert "RMSE is 1.58 standard deviations. That is no better than filling in means, at 0.791" in page.text
-    assert ("<a> 2 3 6 ± 0.5" in page.text) == bool(names)
+    assert ("<a> 2 3.000 6.000 ± 0.50" in page.text) == bool(names)
     assert not page.tags & {"a", "i"}
