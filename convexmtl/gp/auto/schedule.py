@@ -35,6 +35,7 @@ _STALE = (
 )
 _QUIETER = 3.0  # times less noise than the splits' mean, which chance seldom gives even a tiny table
 _LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
+_THIN = 30  # rows per level, below which even a few more change its measured features
 _REFITTING_STEPS = 4  # of the evidence on all rows, from the weights of most of them
 _REPLAYED = 2  # rounds on all rows, after which the measured features have taken in those held out
 
@@ -147,7 +148,8 @@ def _refit(data: Observations, guess: Mixture, plan: Validated, seed: int) -> tu
     elif not little:
         first = maximise_evidence(data, first, seed, "final weights", _REFITTING_STEPS)
     if plan.held_out <= 1 / N_FOLDS and data.trimmed() is data:  # else some levels were never measured
-        rounds = rounds[len(rounds) if little else -_REPLAYED :]
+        thin = len(data) < _THIN * max(data.shape)
+        rounds = rounds[len(rounds) if little and not thin else -_REPLAYED :]
     skipped = len(plan.rounds) - len(rounds)
     fit = RoughFit(data, plan.mixtures[skipped] if skipped else first)
     for gains in track(rounds, "final rounds", len(rounds)):
@@ -194,11 +196,13 @@ def _validate(data: Observations, guess: Mixture, seed: int, rng: np.random.Gene
             untuned, trial = trial, _tune_gains(rounds, trial)
             settled = trial is untuned
         losses.append(trial.loss)
-        if not trial.improves_on(best):
+        worthwhile = trial.improves_on(best)
+        if worthwhile or (schedule and trial.loss < best.loss):
+            best = trial
+            schedule.append(best.gains)
+            mixtures.append(best.fits[0].mixture)
+        if not worthwhile:
             break
-        best = trial
-        schedule.append(best.gains)
-        mixtures.append(best.fits[0].mixture)
     return Validated(mixtures, schedule, losses, held_out, *calibrated(best.standardised_errors()))
 
 

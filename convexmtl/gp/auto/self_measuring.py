@@ -22,7 +22,7 @@ from convexmtl.gp.blocks.side_features import SIDE_BLOCKS
 from convexmtl.gp.observations import Observations
 from convexmtl.gp.predictive import factor_at
 
-TOL = 0.01  # the residual of a solve, in deviations of the noise
+TOL = 0.02  # the residual of a solve, in deviations of the noise
 ROUGH_TOL = 0.05  # the same, for slopes and leverages, which only steer
 _MOST_GAIN = 8.0  # past this a prior is flat in effect, and only slows the solves
 _MOST_STEP = 1.5  # in the logarithm of a gain: as far as the prediction stays near linear in it
@@ -32,6 +32,9 @@ _OLD = 1 / 2  # the first model's interactions, which the measured blocks explai
 _SLOPES = 1 / 4  # on the other mode's factors. Both modes have them, and the old interactions remain
 _PRODUCTS = 1 / 100  # of two factors. The rank² products share few degrees of freedom
 _ON_BIASES = 1 / 20  # a level that uses a wider or narrower scale than the others
+# Where one mode's levels have far fewer rows than the other's, their features are largely their own noise, and a
+# product of features would fit that at any gain. From this ratio of the sizes, the products start ever smaller.
+_LOPSIDED = 4.0
 
 type Part = tuple[str | int, ...]
 
@@ -163,13 +166,15 @@ class MeasuringRound:
         rows, cols = (old[mode].extended(found.blocks[mode]) for mode in (0, 1))
         self._mixture = replace(self._mixture, features=(rows, cols, *old[2:]))
         row_variance, col_variance = found.bias_variances
+        sizes = [float(shares @ shares) for shares in self.data.shares[:2]]  # of a typical row's level
+        balance = min(_LOPSIDED * min(sizes) / max(sizes), 1) ** 2
         measured = {
             (IDENTITY, FACTORS): _SLOPES * found.interaction_variance,
             (FACTORS, IDENTITY): _SLOPES * found.interaction_variance,
-            (FACTORS, FACTORS): _PRODUCTS * found.interaction_variance,
+            (FACTORS, FACTORS): balance * _PRODUCTS * found.interaction_variance,
             (IDENTITY, BIAS): _ON_BIASES * col_variance,
             (BIAS, IDENTITY): _ON_BIASES * row_variance,
-            (BIAS, BIAS): _ON_BIASES * row_variance * col_variance,
+            (BIAS, BIAS): balance * _ON_BIASES * row_variance * col_variance,
         }
         for (row, col), variance in measured.items():
             if row in (*rows.names, IDENTITY) and col in (*cols.names, IDENTITY):
