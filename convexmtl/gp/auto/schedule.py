@@ -30,9 +30,7 @@ _HELD_OUT = (2_000, 20_000)  # cells: as few as can tune the gains, and as many 
 _MAX_STEPS = 3  # of Gauss-Newton, in a round
 _WORTHWHILE = 1e-3  # of the held-out loss: a smaller gain does not repay a round
 _BY_CHANCE = 2.0  # squared errors that tuning the gains saves on any held-out set
-_STALE = (
-    0.9  # once the noise has fallen to this share, the gains that were tuned for it no longer judge a round
-)
+_STALE = 0.9  # once the noise falls to this share, the gains tuned for it no longer judge a round
 _QUIETER = 3.0  # times less noise than the splits' mean, which chance seldom gives even a tiny table
 _LITTLE_HELD_OUT = 0.05  # a share of the rows that moves the weights by less than their sampling error
 _THIN = 30  # rows per level, below which even a few more change its measured features
