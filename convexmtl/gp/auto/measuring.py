@@ -9,11 +9,13 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from convexmtl.core.arrays import Floats
 from convexmtl.fast.gp import Surfaces
-from convexmtl.gp.blocks.relevance import Blocks
+from convexmtl.gp.blocks.pattern import profile
+from convexmtl.gp.blocks.relevance import Blocks, LevelFeatures
 from convexmtl.gp.blocks.spectra import leading_svd
 from convexmtl.gp.observations import Observations
 
-BIAS, FACTORS = "fitted bias", "fitted factors"
+BIAS, FACTORS, PROFILE = "fitted bias", "fitted factors", "fitted profile"
+_TRAITS = {BIAS: 1.0, FACTORS: 1.0, "pattern": 0.7}  # their say in the profile, as tried on held-out ratings
 _RANK = 31  # with the bias, two cache lines of float32; held-out ratings gain nothing from more
 _FAINT = 3e-4  # the least variance of a factor, as a share of the mean squared residual
 _RARE = 0.5  # of the mean count, added to each: else the rarest levels' noise leads the residuals' spectrum
@@ -55,6 +57,14 @@ def measure(data: Observations, fitted: Surfaces, residuals: Floats, precisions:
         (float(data.shares[0] @ row_bias**2), float(data.shares[1] @ col_bias**2)),
         float(s @ s),
     )
+
+
+def with_measured(features: LevelFeatures, measured: Blocks) -> LevelFeatures:
+    """With these blocks too; and where there is a pattern, with a smooth function of it and them together."""
+    if "pattern" in features.names:
+        pattern = features.kernel.factor[:, features.blocks == features.names.index("pattern")]
+        measured = measured | {PROFILE: profile(measured | {"pattern": pattern}, _TRAITS, features.shares)}
+    return features.extended(measured)
 
 
 def level_scales(data: Observations, precisions: Floats) -> list[Floats]:

@@ -14,7 +14,7 @@ from convexmtl.core.arrays import Floats
 from convexmtl.fast.gp import KroneckerSum, Subspace, Surfaces
 from convexmtl.gp.auto.evidence import MIN_NOISE, draw_targets
 from convexmtl.gp.auto.level_noise import NoiseFactors, estimate_factors
-from convexmtl.gp.auto.measuring import BIAS, FACTORS, measure
+from convexmtl.gp.auto.measuring import BIAS, FACTORS, PROFILE, measure, with_measured
 from convexmtl.gp.auto.mixture import IDENTITY, Mixture, TermModes, Weights, term_name
 from convexmtl.gp.auto.parafac import COMPONENTS, measure_components
 from convexmtl.gp.blocks.relevance import CONSTANT
@@ -163,7 +163,7 @@ class MeasuringRound:
 
     def _measure_matrix(self, last: RoughFit, precisions: Floats) -> None:
         found, old = measure(self.data, last.surface, last.residuals, precisions), self.first.features
-        rows, cols = (old[mode].extended(found.blocks[mode]) for mode in (0, 1))
+        rows, cols = (with_measured(old[mode], found.blocks[mode]) for mode in (0, 1))
         self._mixture = replace(self._mixture, features=(rows, cols, *old[2:]))
         row_variance, col_variance = found.bias_variances
         sizes = [float(shares @ shares) for shares in self.data.shares[:2]]  # of a typical row's level
@@ -179,6 +179,13 @@ class MeasuringRound:
         for (row, col), variance in measured.items():
             if row in (*rows.names, IDENTITY) and col in (*cols.names, IDENTITY):
                 self.parts[row, col] = {term_name(len(old), {0: row, 1: col}): variance}
+        # The slopes on a mode's factors share their variance, and their gain, with those on its profile.
+        for mode, part in enumerate([(FACTORS, IDENTITY), (IDENTITY, FACTORS)]):
+            if part in self.parts and PROFILE in self._mixture.features[mode].names:
+                names = (
+                    term_name(len(old), {mode: block, 1 - mode: IDENTITY}) for block in (FACTORS, PROFILE)
+                )
+                self.parts[part] = dict.fromkeys(names, measured[part] / 2)
 
     def _measure_tensor(self, last: RoughFit, precisions: Floats) -> None:
         """Backfitting: the components are refitted to what the last fit's other terms leave."""

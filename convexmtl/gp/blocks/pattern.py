@@ -4,7 +4,7 @@ Who rated what says much about taste (implicit feedback, as in SVD++). No target
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,8 @@ def pattern_blocks(levels: Ints, shape: Shape, sides: Sequence[Blocks] | None = 
         blocks = {"count": imputed(np.log1p(counts)[:, None] * _overdispersed(counts, filled), side, shares)}
         if mode in patterns:
             blocks["pattern"] = imputed(patterns[mode], side, shares)
-            profile = _profile(side | blocks, shares)
-            blocks["profile"] = profile if side else imputed(profile, side, shares)
+            smooth = profile(side | blocks, _PROFILE_TRAITS, shares)
+            blocks["profile"] = smooth if side else imputed(smooth, side, shares)
         found.append({name: standardised(block, shares) for name, block in blocks.items()})
     return found
 
@@ -57,12 +57,10 @@ def _overdispersed(counts: Ints, filled: float) -> bool:
     return bool(counts.var() > counts.mean() * (1 - filled) * (1 + 3 * math.sqrt(2 / len(counts))))
 
 
-def _profile(blocks: Blocks, shares: Floats) -> Floats:
-    """A smooth function of the side table, the count and the leading part of the pattern together."""
+def profile(blocks: Blocks, says: Mapping[str, float], shares: Floats) -> Floats:
+    """A smooth function of several blocks together, each with its say in the distance between levels."""
     blocks = blocks | {"pattern": blocks["pattern"][:, :_CLEAR_RANK]}
-    traits = [
-        say * standardised(blocks[name], shares) for name, say in _PROFILE_TRAITS.items() if name in blocks
-    ]
+    traits = [say * standardised(blocks[name], shares) for name, say in says.items() if name in blocks]
     return kernel_features(np.hstack(traits), shares, _PROFILE_RANK)
 
 
