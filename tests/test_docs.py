@@ -1,10 +1,12 @@
 """Runs every ```python block, and every `$ ` line of a ```console block, in the README and docs/.
 
 A page runs from top to bottom in one process of its own, in an empty folder where `data/` is the public data.
+A plain `convexmtl` command runs in that process too, which spares it the libraries' seconds of start-up.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
+PLAIN = re.compile(r"convexmtl [^|&;<>$*`#]*")  # with nothing for a shell to do
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -30,8 +33,12 @@ def steps(page):
             yield f"exec(compile({code!r}, {str(page)!r}, 'exec'))"
         else:
             for command in COMMAND.findall(block[2]):
-                shell = ["bash", "-o", "pipefail", "-ec", command]
-                yield f"__import__('subprocess').run({shell!r}, check=True)"
+                if PLAIN.fullmatch(command):
+                    words = shlex.split(command.replace("\\\n", ""))[1:]
+                    yield f"assert __import__('convexmtl.cli').cli.main({words!r}) == 0, {command!r}"
+                else:
+                    shell = ["bash", "-o", "pipefail", "-ec", command]
+                    yield f"__import__('subprocess').run({shell!r}, check=True)"
 
 
 def run_page(page, folder):
@@ -54,9 +61,11 @@ def test_examples_run(page, tmp_path, request):
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
 
 
-@pytest.mark.parametrize("fault", ["```python\nassert x == 2\n```", "```console\n$ false | \\\n  cat\n```"])
+@pytest.mark.parametrize(
+    "fault", ["python\nassert x == 2", "console\n$ false | \\\n  cat", "console\n$ convexmtl show absent.npz"]
+)
 def test_a_broken_example_is_caught(fault, tmp_path):
     page = tmp_path / "page.md"
-    page.write_text(f"```python\nx = 1\nprint('reached')\n```\n\n{fault}\n")
+    page.write_text(f"```python\nx = 1\nprint('reached')\n```\n\n```{fault}\n```\n")
     result = run_page(page, tmp_path)
     assert (result.returncode, result.stdout) == (1, "reached\n")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,7 +62,7 @@ class UseCases:
     def allowed(self, ordered: Iterable[Hashable]) -> list[UseCase]:
         """Every use for which the table has enough labels. `ordered` names more columns that have a last."""
         makers: list[Callable[[], UseCase]] = [self._rows]
-        if len(self.tasks) > 1 and self._tasks_have_rows:
+        if len(self.tasks) > 1 and self._are_several_a_task(self.n_rows):
             makers.append(self._whole_tasks)
         makers += [partial(self._labels, name) for name in self.tasks]
         times = dict.fromkeys([*self._times, *ordered])
@@ -106,26 +106,49 @@ class UseCases:
     def _column(self, name: Hashable) -> pd.Series:
         return pd.Series(self._cells.get_level_values(self._columns.index(name) + 1))
 
-    @cached_property
-    def _tasks_have_rows(self) -> bool:
-        return bool(self.n_rows >= _FEW_ROWS * (self.groups(self.tasks).max() + 1))
+    def _are_several_a_task(self, n_rows: int) -> bool:
+        return bool(n_rows >= _FEW_ROWS * (self.groups(self.tasks).max() + 1))
+
+    def _row_words(self, n_rows: int) -> str:
+        if not self.tasks:
+            return "new rows"
+        return (
+            "new rows of known tasks"
+            if self._are_several_a_task(n_rows)
+            else "random holes in the grid of tasks"
+        )
 
     def _rows(self) -> UseCase:
-        known = "new rows of known tasks" if self._tasks_have_rows else "random holes in the grid of tasks"
-        words, share, seed = known if self.tasks else "new rows", self.share, self.seed
+        share = self.share
         if self.data.is_lazy:
-            draw = partial(draws, seed=seed, alike=_has_copies(self.data))
+            draw = partial(draws, seed=self.seed, alike=_has_copies(self.data))
             folds = [lambda part: draw(part) < share]
-            return UseCase("rows", words, folds, lambda part: pd.factorize(draw(part))[0])
-        original = originals(*self.data.fingerprints())
-        order = np.random.default_rng(seed).permutation(len(original))
+            return UseCase(
+                "rows", self._row_words(self.n_rows), folds, lambda part: pd.factorize(draw(part))[0]
+            )
+        original = self._originals()
+        order = np.random.default_rng(self.seed).permutation(len(original))
         order = order[original[order] == order]
         if not 2 <= (n_held := round(share * len(order))) <= len(order) - 2:
             raise _TooFew(f"holding out {share} of {len(order):,} rows leaves too few to fit or to score")
         if self._classifying and self.data.y.ndim == 1:  # one row of each class goes last, and so is fitted
             order = order[np.argsort(~self.data.y.iloc[order].duplicated().to_numpy(), kind="stable")]
         held = np.isin(original, order[:n_held])
-        return UseCase("rows", words, [lambda _: held], lambda _: original[held])
+        return UseCase("rows", self._row_words(len(order)), [lambda _: held], lambda _: original[held])
+
+    def _originals(self) -> Ints:
+        """For each row, the first of those that must leave with it.
+
+        Those are its copies. In a table of counts, with one weighted row for each class, they are all rows with its X.
+        """
+        x, y = self.data.fingerprints()
+        original = originals(x, y)
+        if self._classifying and self.data.weights is not None:
+            distinct = np.unique(original)
+            if pd.MultiIndex.from_arrays([x[distinct], y[distinct]]).is_unique:
+                _, first, row = np.unique(x, return_index=True, return_inverse=True)
+                return first[row]
+        return original
 
     def _whole_tasks(self) -> UseCase:
         """One task of each label stays, so that a held-out task's labels are all known."""

@@ -69,6 +69,11 @@ def test_holdout_by_picks_the_leading_use(run, sales):
     assert "day" not in load("model.npz").feature_names_in_
 
 
+def test_the_latest_of_unclear_dates_is_refused_with_the_cause(run, sales):
+    sales.assign(season=[f"01.{k % 6 + 1:02}.2019" for k in range(300)]).to_csv("sales.csv", index=False)
+    assert "day and month could be swapped" in run(f"{FIT} --holdout-by last:season").refusal()
+
+
 def test_dates_of_any_spelling_are_labels_in_order(run, sales):
     months = pd.Series(pd.date_range("2020-01-31", periods=20, freq="ME").repeat(15))
     sales = sales.assign(

@@ -180,3 +180,20 @@ def test_standard_errors_follow_the_units_and_not_the_rows():
 def test_an_impossible_use_is_refused(panel, by, message):
     with pytest.raises(ValueError, match=message):
         hold_out(MultilinearRegressor(**QUICK), panel[0].assign(flag=panel[1] > 0), panel[1], by=by)
+
+
+def test_successes_and_failures_leave_together():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": np.arange(48) % 12, "x": rng.normal(size=48)})
+    chance = 1 / (1 + np.exp(-X["x"].to_numpy()))
+    hits = rng.binomial(40, chance)
+    counts, truth = np.append(hits, 40 - hits), np.append(chance, 1 - chance)
+    model, both = (
+        MultilinearClassifier(["shop"], norm="ridge", alpha=1.0),
+        pd.concat([X, X], ignore_index=True),
+    )
+    holdout = hold_out(model, both, np.repeat([1, 0], 48), 0.25, sample_weight=counts, others=False)
+    held = holdout.observed.index
+    assert list(held[12:]) == list(held[:12] + 48)
+    best = -np.average(np.log(truth[held]), weights=counts[held])
+    assert holdout.scores()["0"]["model"]["log_loss"] == pytest.approx(best, abs=0.02)

@@ -141,6 +141,8 @@ def _holdout_kind(by: str, table: Table) -> tuple[str, list[str]]:
         name = table.find(by.removeprefix(prefix))
     except ValueError as error:
         raise ValueError(f"--holdout-by takes rows, tasks, COLUMN or last:COLUMN, but {error}") from None
+    if prefix and (column := table.column(name)).holds_dates():
+        column.quantities()  # which names the cell that leaves their order unclear
     return prefix + name, [name]
 
 
