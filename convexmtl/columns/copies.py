@@ -62,7 +62,9 @@ def originals(x: Ints, y: Floats) -> Ints:
     pasted = int(np.gcd.reduce(copies)) if several and len(copies) >= 2 * EVIDENCE else 1
     rare = shares[keys % stride] < COMMON
     neighbours = (copies[1:] * copies[:-1])[(np.diff(keys) == 1) & rare[1:]].sum()
-    if _pairs(copies[rare]) > BEYOND_CHANCE * (neighbours + 1 / len(values)):
+    # Where X tells few rows apart, a heaped value, such as a list price, agrees as copies do.
+    telling = cell.max() > TELLING * len(copies) and 2 * _pairs(copies) > _pairs(np.bincount(cell))
+    if telling and _pairs(copies[rare]) > BEYOND_CHANCE * (neighbours + 1 / len(values)):
         kept = np.where(rare, 1, copies // pasted)
     else:
         kept = copies // pasted

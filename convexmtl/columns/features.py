@@ -99,6 +99,11 @@ class Category:
     def read(self, column: pd.Series[Any]) -> Ints:
         return self._levels.codes(column, missing=len(self.labels))
 
+    def knows(self, column: pd.Series[Any]) -> NDArray[np.bool_]:
+        """Which rows have an indicator."""
+        codes = self.read(column)
+        return (codes >= 0) & (codes < len(self.centres))
+
     def write(self, values: Any, out: Floats) -> None:
         np.subtract(values == np.arange(len(out))[:, None], np.array(self.centres)[:, None], out=out)
 

@@ -92,6 +92,7 @@ RECORDS = {
     "product basis": "multilinear.effects.bases:Product",
     "radial basis": "multilinear.effects.bases:Radial",
     "measured basis": "multilinear.effects.bases:Measured",
+    "factors by level": "multilinear.error_bars:ByLevel",
     "error bars": "multilinear.error_bars:ErrorBars",
     "error bars of one use": "multilinear.error_bars:Use",
     "kronecker term": "multilinear.refinement.kronecker:Kronecker",

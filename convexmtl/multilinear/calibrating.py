@@ -10,6 +10,7 @@ from scipy.special import ndtr, stdtrit
 from convexmtl.core.arrays import Floats, Ints, flat_index
 from convexmtl.fast import cores
 from convexmtl.intervals import Calibration
+from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
 from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects, solidity
@@ -17,6 +18,7 @@ from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.forecasting import Backtest, damped, persistences
 from convexmtl.multilinear.effects.links import with_smearing
 from convexmtl.multilinear.effects.newcomers import absences
+from convexmtl.multilinear.effects.noise_levels import uneven_errors
 from convexmtl.multilinear.effects.predictor import Predictor
 from convexmtl.multilinear.error_bars import ErrorBars, Use, noise_at, residuals
 from convexmtl.multilinear.tuning.folds import Validation, scrambled
@@ -37,6 +39,7 @@ class Calibrated:
     predictor: Predictor
     error_bars: ErrorBars
     held_out: tuple[Ints, Floats]
+    unevenness: float  # the nats a row by which the errors differ between levels
 
 
 @cores()
@@ -58,7 +61,9 @@ def calibrate(
     the reduced table, and the pilot is only a sample.
     """
     every, noise = family.encode(raw), mixed.noise
-    folded = None if piloted else validation
+    # A row of many trials is left out one trial at a time. A fold would take its class from its cell.
+    trials = family.loss.binary and np.quantile(raw.weights, 0.9) > 2
+    folded = None if piloted or trials else validation
     among = np.arange(len(raw)) if folded is None else folded.rows
     sample = among[np.argsort(scrambled(among))[:ENOUGH_ROWS]]
     rows = every.take(sample)
@@ -68,20 +73,31 @@ def calibrate(
         variance += doubts - predictor.doubt(rows.design)
     family = with_smearing(family, raw.take(sample), z)
 
-    def use(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0) -> Use:
-        deviations = np.sqrt(noise_at(family, rows.design, z, noise) / rows.weights + variance + extra)
+    def deviations(rows: Rows, z: Floats, variance: Floats) -> Floats:
+        return np.asarray(
+            np.sqrt(noise_at(family, rows.design, z, noise) * rows.counts / rows.weights + variance)
+        )
+
+    def use(rows: Rows, z: Floats, variance: Floats, extra: float = 0.0, wider: Floats | float = 1.0) -> Use:
+        sizes = deviations(rows, z, variance + extra) * np.sqrt(wider)
         calibration = Calibration.of(
-            residuals(family, rows, z) / deviations, solidity(rows) if len(rows) else None
+            residuals(family, rows, z) / sizes, solidity(rows) if len(rows) else None
         )
         if family.poisson:  # the quantiles are those of the cube root, but the deviation is that of y
-            pearson = rows.y / np.exp(z + rows.design.offset).clip(1e-100) - 1
+            pearson = (rows.y / np.exp(z + rows.design.offset).clip(1e-100) - 1) / sizes
             calibration = replace(
-                calibration,
-                scale=Calibration.of((pearson / deviations).clip(max=FARTHEST * calibration.scale)).scale,
+                calibration, scale=Calibration.of(pearson.clip(max=FARTHEST * calibration.scale)).scale
             )
         return Use(calibration, extra)
 
-    usual = use(rows.take(~whole), z[~whole], variance[~whole])
+    def by_level(design: Design) -> Floats | float:
+        return 1.0 if wider is None else wider(design)
+
+    single = rows.take(~whole), z[~whole], variance[~whole]
+    wider, others, unevenness = uneven_errors(
+        single[0].design, residuals(family, *single[:2]) / deviations(*single)
+    )
+    usual = use(*single, wider=others)
     if validation is not None and folded is None:  # on pseudo-rows, only the mean square is that of real ones
         response, weights = family.working(rows, z, noise)
         missed = validation.squared_error(whole=False) - np.average((response - z) ** 2, weights=weights)
@@ -93,13 +109,16 @@ def calibrate(
             _widened(usual, max(gap, LEAST_EXTRA * noise)),
             flat_index(tasks, layout.task_shape),
         )
-        own = use(rows.take(whole), z[whole], variance[whole], imputed.extra)
+        own = use(
+            rows.take(whole), z[whole], variance[whole], imputed.extra, by_level(rows.design.take(whole))
+        )
         if whole.any() and (gap > noise or own.calibration.scale > imputed.calibration.scale):
             imputed = own
 
     later = {}
     for test in tests:
-        places, found = every.design.input(test.input), use(every.take(test.rows), test.z, test.variance)
+        places, late = every.design.input(test.input), every.take(test.rows)
+        found = use(late, test.z, test.variance, wider=by_level(late.design))
         later[test.input] = float(places.min()), float(places.max()), _cautious(found, usual)
         layout, predictor = damped(layout, predictor, test.input, float(places.max()), test.damping)
 
@@ -107,7 +126,10 @@ def calibrate(
     found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
     labels = dict.fromkeys(range(len(layout.levels)), _widened(usual, lost))
     for each in (each for each in found_absent if len(each.per) == 1):
-        own, mode = use(rows, each.z, each.variance, lost), each.per[0]
+        mode = each.per[0]
+        own = use(
+            rows, each.z, each.variance, lost, 1.0 if wider and wider.mode == mode else by_level(rows.design)
+        )
         labels[mode] = own if layout.task_shape[mode] >= ENOUGH_LABELS else _cautious(own, labels[mode])
     predictor = replace(
         predictor,
@@ -115,7 +137,12 @@ def calibrate(
         persistences=tuple(persistences(layout, rows.design, predictor)),
     )
     return Calibrated(
-        layout, family, predictor, ErrorBars(noise, usual, imputed, observed, labels, later), (sample, z)
+        layout,
+        family,
+        predictor,
+        ErrorBars(noise, usual, imputed, observed, labels, later, wider),
+        (sample, z),
+        unevenness,
     )
 
 
@@ -131,7 +158,9 @@ def _left_out(
         family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
     )
     doubt = variance - predictor.doubt(rows.design)
-    leverages = (weights * doubt / mixed.noise).clip(max=MOST_LEVERAGE)
+    leverages = (weights / rows.counts * doubt / mixed.noise).clip(max=MOST_LEVERAGE)
+    if family.loss.binary:
+        leverages /= rows.weights.clip(1)
     pull = response - (z if at is None else mixed.fitted[at])
     odds = leverages / (1 - leverages)
     return z - odds * pull, variance + odds * doubt

@@ -25,8 +25,22 @@ class Use:
 
 
 @dataclass(frozen=True, eq=False)
+class ByLevel:
+    """A factor for each level of one task mode. A new label's is 1."""
+
+    mode: int
+    factors: Floats
+
+    def __call__(self, design: Design) -> Floats:
+        return np.append(self.factors, 1.0)[design.levels[:, self.mode]]
+
+
+@dataclass(frozen=True, eq=False)
 class ErrorBars:
-    """`tasks` is for those not among the `observed`. `labels` is per task mode, and `later` per input, with its range."""
+    """`tasks` is for those not among the `observed`. `labels` is per task mode, and `later` per input, with its range.
+
+    `noisier` multiplies the noise, as the fit assumed, and `wider` the whole variance, as held-out rows then showed.
+    """
 
     noise: float
     rows: Use
@@ -34,14 +48,12 @@ class ErrorBars:
     observed: Ints | None = None
     labels: dict[int, Use] = field(default_factory=dict)
     later: dict[int, tuple[float, float, Use]] = field(default_factory=dict)
+    wider: ByLevel | None = None
+    noisier: ByLevel | None = None
 
     def std(self, family: Family, design: Design, z: Floats, variance: Floats, mean: Floats) -> Floats:
-        spreads, kind = self._kinds(design)
-        variance = variance + np.array([each.extra for each in spreads])[kind]
-        scale = (
-            np.array([each.calibration.scale for each in spreads])[kind] * family.units.at(design.tasks)[1]
-        )
-        noise = noise_at(family, design, z, self.noise)
+        uses, kind, noise, variance = self._variances(family, design, z, variance)
+        scale = np.array([each.calibration.scale for each in uses])[kind] * family.units.at(design.tasks)[1]
         if family.link == "identity":
             return np.asarray(scale * np.sqrt(noise + variance))
         if family.poisson:
@@ -50,19 +62,26 @@ class ErrorBars:
 
     def interval(self, family: Family, design: Design, z: Floats, variance: Floats, level: float) -> Floats:
         """(2, rows)."""
-        spreads, kind = self._kinds(design)
-        variance = (
-            variance
-            + np.array([each.extra for each in spreads])[kind]
-            + noise_at(family, design, z, self.noise)
+        uses, kind, noise, variance = self._variances(family, design, z, variance)
+        reach = np.array([each.calibration.quantiles(level) for each in uses])[kind].T * np.sqrt(
+            noise + variance
         )
-        reach = np.array([each.calibration.quantiles(level) for each in spreads])[kind].T * np.sqrt(variance)
         if family.poisson:
             return np.asarray(np.exp(family.linked(z, design)) * (1 + reach / 3).clip(0) ** 3)
-        return family.inverse(family.linked(z + reach, design))
+        return family.inverse(family.linked(z + reach, design), design)
+
+    def _variances(
+        self, family: Family, design: Design, z: Floats, variance: Floats
+    ) -> tuple[list[Use], Ints, Floats, Floats]:
+        uses, kind = self._kinds(design)
+        wider, noisier = (
+            each(design) if each else np.ones(len(design)) for each in (self.wider, self.noisier)
+        )
+        noise = wider * noisier * noise_at(family, design, z, self.noise)
+        return uses, kind, noise, wider * (variance + np.array([each.extra for each in uses])[kind])
 
     def _kinds(self, design: Design) -> tuple[list[Use], Ints]:
-        """The spreads, and each row's. A later one in the list overrides an earlier."""
+        """The uses, and each row's. A later one in the list overrides an earlier."""
         cases = [(self.labels[k], design.levels[:, k] < 0) for k in self.labels]
         cases += [
             (each, (design.input(i) < low) | (design.input(i) > high))
@@ -74,7 +93,7 @@ class ErrorBars:
         kind = np.zeros(len(design), np.int64)
         for number, (_, rows) in enumerate(cases, 1):
             kind[rows] = number
-        return [self.rows, *(spread for spread, _ in cases)], kind
+        return [self.rows, *(use for use, _ in cases)], kind
 
 
 def noise_at(family: Family, design: Design, z: Floats, noise: float) -> Floats | float:

@@ -21,13 +21,17 @@ from convexmtl.multilinear.data.training import Training
 from convexmtl.multilinear.effects.estimate import MOST_PASSES, SETTLED, Effects
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.forecasting import backtests
+from convexmtl.multilinear.effects.limits import with_limits
 from convexmtl.multilinear.effects.links import choose_link, families
 from convexmtl.multilinear.effects.predictor import Predictor
+from convexmtl.multilinear.effects.replicates import discounted
+from convexmtl.multilinear.error_bars import ByLevel
 from convexmtl.multilinear.model import Fit
 from convexmtl.multilinear.posing import Pose
 from convexmtl.multilinear.refining import refine_fit
 from convexmtl.multilinear.settings import Settings
 
+UNEVEN, ROWS_PER_LEVEL = 0.15, 30  # nats a row, as when half the levels have three times the deviation
 TENSOR_PASSES = 3  # over a large table of counts once W is fitted too; Newton's method is then at rounding
 
 
@@ -59,7 +63,32 @@ def pose(training: Training, settings: Settings, relabel: Callable[[Rows], Rows]
 
 
 def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] = replace) -> Outcome:
-    """`relabel` turns the table's rows into those to fit, as a classifier does for each class."""
+    """`relabel` turns the table's rows into those to fit, as a classifier does for each class.
+
+    Where the noise then proves very uneven between the levels of a mode, they are weighted for it and fitted again.
+    """
+    outcome, unevenness = _fit_once(training, settings, relabel)
+    bars = outcome.fit.bars
+    well_known = bars.wider and outcome.fit.counts.sum() >= ROWS_PER_LEVEL * len(bars.wider.factors)
+    if not (
+        bars.wider and well_known and unevenness > UNEVEN and outcome.fit.family.gaussian and settings.refine
+    ):
+        return outcome
+    precision = np.average(
+        1 / bars.wider.factors[outcome.fit.tasks[:, bars.wider.mode]], weights=outcome.fit.counts
+    )
+    noisier = replace(bars.wider, factors=bars.wider.factors * precision)
+    outcome = _fit_once(training, settings, partial(_by_precision, noisier, relabel))[0]
+    return replace(outcome, fit=replace(outcome.fit, error_bars=replace(outcome.fit.bars, noisier=noisier)))
+
+
+def _by_precision(noisier: ByLevel, relabel: Callable[[Rows], Rows], rows: Rows) -> Rows:
+    return relabel(replace(rows, weights=rows.weights / noisier(rows.design)))
+
+
+def _fit_once(
+    training: Training, settings: Settings, relabel: Callable[[Rows], Rows]
+) -> tuple[Outcome, float]:
     start = _begin(training, settings, relabel)
     layout, family, predictor = start.layout, start.family, None
     for _ in range(TENSOR_PASSES):
@@ -79,10 +108,13 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
     mixed = refined.mixed if refined else posed.mixed
     validation = refined.validation if refined else convex.validation
     with cores():
-        tests = list(backtests(layout, start.pose.mixed))
+        tests, design = list(backtests(layout, start.pose.mixed)), start.rows.design
+        curved = settings.wishes.curved(layout, design.x) if settings.wishes else []
+        layout = with_limits(layout, start.pose.mixed, predictor, mixed.noise, curved)
+    guessed = layout.guessed(training.pilot.frame)[training.pilot.observed.nonzero()[0]]
     final = calibrate(
         layout,
-        start.rows,
+        replace(start.rows, design=replace(design, guessed=guessed)),
         family,
         predictor,
         mixed,
@@ -104,7 +136,9 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
         tasks,
         counts,
     )
-    return Outcome(fitted, convex.problem, refined.posterior if refined else None, final.held_out)
+    return Outcome(
+        fitted, convex.problem, refined.posterior if refined else None, final.held_out
+    ), final.unevenness
 
 
 @cores()
@@ -122,6 +156,8 @@ def _begin(training: Training, settings: Settings, relabel: Callable[[Rows], Row
             family,
             Pose.given(family.encode(rows), family, settings.effects, settings.intercept),
         )
+    if settings.wishes.terms is None and training.read is None and not settings.loss.binary:
+        rows = replace(discounted(layout, rows), **({"folds": rows.folds} if training.grouped else {}))
     chosen = choose_link(settings, settings.wishes, layout, rows, training.least)
     rows = replace(rows, design=replace(chosen.effects.rows.design, offset=rows.design.offset))
     return _Start(chosen.layout, rows, chosen.effects.family, Pose.of(chosen.effects))
@@ -200,9 +236,16 @@ def _tasks(rows: Rows) -> tuple[Ints, Ints]:
 def _terms(mixed: Effects) -> pd.DataFrame:
     """What each term adds to the variance of z, and its degrees of freedom; then the noise."""
     rows, found = mixed.rows, {}
-    for term, variance, freedom in zip(mixed.terms, mixed.variances, mixed.fit.freedom, strict=True):
+    for term, variance, freedom, coefficients in zip(
+        mixed.terms, mixed.variances, mixed.fit.freedom, mixed.fit.coefficients, strict=True
+    ):
         columns = term.columns(rows.design)
         size = 1.0 if columns is None else np.average(np.vecdot(columns, columns), weights=rows.weights)
-        found[term.name] = variance * size, freedom
+        own = (
+            variance * size
+            if term.per or columns is None
+            else np.cov(columns @ coefficients[0], aweights=rows.weights, ddof=0).item()
+        )
+        found[term.name] = own, freedom
     found["noise"] = mixed.noise, rows.counts.sum() - mixed.freedom
     return pd.DataFrame.from_dict(found, "index", float, ["variance", "freedom"])

@@ -68,11 +68,11 @@ class Fit:
         )
 
     def mean(self, design: Design) -> Floats:
-        return self.family.inverse(self.linked(design))
+        return self.family.inverse(self.linked(design), design)
 
     def mean_and_std(self, design: Design) -> Floats:
         z = self.predictor(design)
-        mean = self.family.inverse(self.linked(design, z))
+        mean = self.family.inverse(self.linked(design, z), design)
         return np.array([mean, self.bars.std(self.family, design, z, self.predictor.variance(design), mean)])
 
     def interval(self, design: Design, level: float) -> Floats:

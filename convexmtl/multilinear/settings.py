@@ -134,7 +134,8 @@ def _loss(given: Any, binary: bool) -> Loss:
 
 def _effects(model: Any) -> tuple[tuple[Effect, ...], Wishes | None]:
     """Curves and orders are "auto" only in the automatic model. With named terms they are what is listed."""
-    effects, listed = model.effects, isinstance(model.effects, list | tuple)
+    effects = [model.effects] if isinstance(model.effects, Term) else model.effects
+    listed = isinstance(effects, list | tuple)
     automatic = isinstance(effects, str) and effects == "auto"
     chosen: dict[str, Any] = {}
     for name in ("curves", "ordered"):

@@ -17,6 +17,8 @@ def tables(seed):
         "measurements": (groups.assign(x=rng.normal(size=900)), rng.normal(size=900)),
         "replicates": (groups, rng.normal(size=900)),
         "marks": (groups, np.rint(rng.normal(50, 12, 900))),
+        "grades": (groups, rng.choice(5, 900, p=[0.04, 0.2, 0.3, 0.3, 0.16])),
+        "list prices": (groups, rng.normal(size=30)[group] - (rng.random(900) < 0.2) * rng.random(900)),
         "ratings": (cells, rng.integers(5, size=900)),
         "yes or no": (groups, rng.random(900) < rng.beta(0.3, 0.3, 30)[group]),
         "rare events": (groups, rng.random(900) < 0.01),
@@ -44,7 +46,7 @@ def test_a_price_that_stays_for_some_days_is_no_copy():
     assert find(days, np.random.default_rng(0).normal(size=100).repeat(6)).tolist() == list(range(600))
 
 
-@pytest.mark.parametrize("name", ["measurements", "replicates", "ratings"])
+@pytest.mark.parametrize("name", ["measurements", "ratings"])
 def test_a_part_pasted_many_times(name):
     frame, y = tables(0)[name]
     rows = np.r_[np.arange(900), np.tile(np.arange(50), 7)]

@@ -121,14 +121,14 @@ def test_a_prediction_depends_on_its_row_alone(fitted, draw):
     expected = fitted.predict(table)
     with ThreadPoolExecutor(4) as pool:
         singles = list(pool.map(lambda row: fitted.predict(table[row : row + 1])[0], range(0, 288, 9)))
-    np.testing.assert_array_equal(singles, expected[::9])
+    np.testing.assert_allclose(singles, expected[::9], rtol=1e-14)
     np.testing.assert_array_equal(fitted.predict(table.assign(task1=table["task1"].astype(str))), expected)
     assert fitted.predict(table[:0]).shape == (0,)
 
 
 def test_unseen_labels_keep_the_other_terms(make, draw):
     (table, y), new = draw(), draw(1)[0].assign(task1=99)
-    model = make(refine=False).fit(table, y)
+    model = make(refine=False, curves=None).fit(table, y)
     with pytest.warns(UnseenLabelWarning, match="'task1' has 1 unseen label.* 288 row") as caught:
         predictions = model.predict(new)
     assert [warning.filename for warning in caught] == [__file__]

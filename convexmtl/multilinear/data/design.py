@@ -43,6 +43,8 @@ class Design:
     n_modes: int
     constant: bool
     offset: Floats
+    guessed: Floats  # the variance that is owed to missing and new values of features
+    dates: int = 0  # how many of the last places are those of features, and so vary within a task
     known: dict[Basis, Floats] = field(default_factory=dict)  # columns already worked out
     numbered: dict[tuple[int, ...], tuple[Ints, Ints]] = field(default_factory=dict)
 
@@ -72,6 +74,10 @@ class Design:
         if basis not in self.known:
             self.known[basis] = basis.columns(self)
         return self.known[basis]
+
+    def varies(self, basis: Basis) -> bool:
+        """Whether it reads one of the `dates`."""
+        return any(index - self.x.shape[1] >= self.places.shape[1] - self.dates for index in basis.reads)
 
     def keys(self, per: Sequence[int]) -> Ints:
         """One number for each combination of levels of the groupings `per`; −1 if any is new."""
@@ -110,4 +116,4 @@ class Design:
         )
 
 
-_PER_ROW = ("x", "places", "levels", "offset")
+_PER_ROW = ("x", "places", "levels", "offset", "guessed")

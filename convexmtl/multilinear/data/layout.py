@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import FeatureEncoder, Levels
+from convexmtl.columns.features import Number
 from convexmtl.columns.frames import as_numbers
 from convexmtl.columns.sides import SideTable
 from convexmtl.core.arrays import Floats, Ints, Shape
@@ -22,6 +23,7 @@ class Layout:
 
     `targets` is None for a one-dimensional y. The groupings are the task modes, then the `categories` among the
     features. `parents[child, parent]` holds each level's parent, where one task mode is nested in another.
+    `guesses` holds the variance of z that each feature accounts for, which is in doubt where its value is unknown.
     """
 
     columns: tuple[Hashable, ...]
@@ -35,6 +37,7 @@ class Layout:
     orders: tuple[Order, ...] = ()
     scales: Scales = field(default_factory=Scales)
     parents: dict[tuple[int, int], Ints] = field(default_factory=dict)
+    guesses: dict[Hashable, float] = field(default_factory=dict)
 
     @property
     def n_targets(self) -> int:
@@ -89,18 +92,29 @@ class Layout:
             len(self.task_shape),
             self.constant,
             self._log_exposure(frame)[row],
+            self.guessed(frame)[row],
+            sum(order.mode < 0 for order in self.orders),
         )
 
     def at_centre(self, tasks: Ints) -> Design:
         """A row for each of `tasks`, with every feature at its centre, and no category."""
-        places = np.empty((len(tasks), len(self.orders)))
+        places = np.full((len(tasks), len(self.orders)), np.nan)
         for k, order in enumerate(self.orders):
-            places[:, k] = np.append(order.places(self.levels[order.name].labels), np.nan)[
-                tasks[:, order.mode]
-            ]
+            if order.mode >= 0:
+                places[:, k] = np.append(order.places(self.levels[order.name].labels), np.nan)[
+                    tasks[:, order.mode]
+                ]
         levels = np.column_stack([tasks, np.full((len(tasks), len(self.categories)), -1)])
         x, sizes = np.zeros((len(tasks), len(self.encoder.names))), tuple(map(len, self.groupings.values()))
-        return Design(x, places, levels, sizes, tasks.shape[1], self.constant, np.zeros(len(tasks)))
+        return Design(x, places, levels, sizes, tasks.shape[1], self.constant, *np.zeros((2, len(tasks))))
+
+    def guessed(self, frame: pd.DataFrame) -> Floats:
+        variance = np.zeros(len(frame))
+        for column in self.encoder.columns if self.guesses else ():
+            values = frame[column.name]
+            unknown = values.isna().to_numpy() if isinstance(column, Number) else ~column.knows(values)
+            variance += self.guesses[column.name] * unknown
+        return variance
 
     def _log_exposure(self, frame: pd.DataFrame) -> Floats:
         if self.exposure is None:

@@ -41,7 +41,7 @@ class Rows:
         The reductions of a table's parts can be concatenated, and reduced again.
         """
         design = self.design
-        curved = {basis: design.columns(basis) for basis in bases if not basis.linear}
+        curved = {basis: design.columns(basis) for basis in bases if not basis.linear or design.varies(basis)}
         rows = replace(self, design=replace(design, known=curved, offset=np.zeros(len(self))))
         rows = replace(rows, y=self.y - design.offset)
         size = design.x.shape[1] + sum(columns.shape[1] for columns in curved.values()) + 2

@@ -16,7 +16,7 @@ from convexmtl.columns import FeatureEncoder, Levels, as_frame
 from convexmtl.columns.copies import originals
 from convexmtl.columns.features import Category
 from convexmtl.columns.labels import factorize
-from convexmtl.columns.summaries import CategorySummary
+from convexmtl.columns.summaries import CategorySummary, NumberSummary
 from convexmtl.core.arrays import Floats, Ints
 from convexmtl.core.errors import TooLargeError
 from convexmtl.multilinear.data.layout import Layout
@@ -28,6 +28,8 @@ from convexmtl.multilinear.settings import Settings
 from convexmtl.multilinear.tuning.folds import Split, assign_folds, scrambled, splits_from
 
 MAX_ENCODED_ENTRIES = 1_000_000_000
+TRIAL_CELLS = 0.8  # distinct X per row, below which rows that differ only in their class are counts of trials
+_DAY = 86_400  # seconds
 MOST_INDICATORS = 200  # a column with more categories gets an offset for each, and no indicators
 PILOT_ROWS, PILOT_CELLS = 100_000, 20_000_000  # the most entries of a pilot, and the most of its x
 MANY_LEVELS = 20  # in a pilot. Where it could hold so many of a column's largest level, it takes whole levels
@@ -42,13 +44,13 @@ class Reader(Protocol):
 class Training:
     """`read` is None if the `pilot` is the whole table. `splits` is None where its own folds apply.
 
-    The weights are in units of `unit`. `least` is the least target. With `grouped`, the folds are the user's groups.
+    The weights are in units of `unit`. `least` is the least of each target. With `grouped`, the folds are the user's groups.
     """
 
     layout: Layout
     pilot: UsableRows
     read: Reader | None
-    least: float
+    least: Floats
     unit: float
     splits: list[Split] | None = None
     grouped: bool = False
@@ -138,7 +140,16 @@ def lay_out(
         raise ValueError(
             f"the labels of {lacking[0]!r} have no order: use numbers, dates, or an ordered Categorical"
         )
-    return replace(layout, categories=categories, orders=tuple(order for order in orders.values() if order))
+    # A date among the features is an order too, which has seasons.
+    dates = [
+        Order(each.name, -1, "date", (), summary.low / _DAY, summary.high / _DAY)
+        for each in (encoder.columns if wishes.curves == wishes.ordered == "auto" else ())
+        if survey.dtypes[each.name].kind == "M"
+        and isinstance(summary := survey.features[each.name], NumberSummary)
+        and not summary.n_missing
+        and not summary.two_valued
+    ]
+    return replace(layout, categories=categories, orders=(*filter(None, orders.values()), *dates))
 
 
 def first_copies(prints: Fingerprints, survey: Survey) -> Ints:
@@ -190,6 +201,13 @@ def _positions(table: UsableRows, first: Ints, groups: Any, n_rows: int, stratif
         if positions.min() < 0 or positions.max() == 0:
             raise ValueError("groups needs a label in every row, and at least two different ones")
         return positions
+    if stratify and np.ptp(table.weights):
+        cells = pd.factorize(table.fingerprints()[0])[0]
+        if (
+            TRIAL_CELLS * len(table) > cells.max() + 1 > 10
+            and not pd.DataFrame(table.targets).assign(cell=cells).duplicated().any()
+        ):
+            return cells[observed.nonzero()[0]]  # counts of trials, whose classes belong together
     grid = np.zeros(observed.shape, np.int64)
     grid[observed] = (
         np.argsort(np.argsort(table.targets[observed], kind="stable"))

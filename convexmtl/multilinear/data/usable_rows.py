@@ -122,7 +122,7 @@ class Survey:
     levels: dict[Hashable, Levels]
     dtypes: dict[Hashable, Any]
     rows: dict[Hashable, Counter[str]]  # of each label
-    least: float
+    least: Floats  # of each target
     weight: float
     sizes: list[int]
 
@@ -132,9 +132,9 @@ class Survey:
         return cls(
             {name: summarise(table.frame[name], entries) for name in roles.features(table.frame)},
             {name: Levels.of(table.frame[name]) for name in roles.tasks},
-            {name: table.frame[name].dtype for name in roles.tasks},
+            dict(table.frame.dtypes.items()),
             {name: _label_counts(table.frame[name]) for name in roles.tasks},
-            float(np.nanmin(table.targets, initial=np.inf)),
+            np.fmin.reduce(table.targets, initial=np.inf),
             float(entries.sum()),
             [int(table.observed.sum())],
         )
@@ -147,7 +147,7 @@ class Survey:
             {name: Levels([*each.labels, *other.levels[name].labels]) for name, each in self.levels.items()},
             self.dtypes,
             {name: counts + other.rows[name] for name, counts in self.rows.items()},
-            min(self.least, other.least),
+            np.minimum(self.least, other.least),
             self.weight + other.weight,
             self.sizes + other.sizes,
         )

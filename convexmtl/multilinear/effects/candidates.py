@@ -1,7 +1,7 @@
 """The terms that a table could have. Each beyond the first few must clear a hurdle, in nats of evidence."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, permutations
@@ -56,6 +56,7 @@ class Candidates:
     design: Design
     curved: Sequence[int] = ()
     seasons: dict[int, list[float]] = field(default_factory=dict)
+    nonlinear: bool = False  # whether there may be any term but offsets and slopes along the task modes
     _varying: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
     _distinct: dict[int, int] = field(default_factory=dict)
     _whitenings: dict[tuple[int, ...], Whitened | None] = field(default_factory=dict)
@@ -103,8 +104,10 @@ class Candidates:
                         own = sorted(sorted(own, key=lambda j: -strengths[j])[:NARROW])
                     what = "slopes on indicators" if indicators else "slopes"
                     yield self.term((k,), Linear(tuple(own)), what, USUAL)
-            if FEWEST_WHITENED <= len(own := self.varying((k,))) <= 2 * NARROW and (
-                basis := self._whitened(tuple(own))
+            if (
+                self.nonlinear
+                and FEWEST_WHITENED <= len(own := self.varying((k,))) <= 2 * NARROW
+                and (basis := self._whitened(tuple(own)))
             ):
                 yield self.term((k,), basis, "slopes on whitened features", PLAUSIBLE)
 
@@ -130,18 +133,24 @@ class Candidates:
         yield from self.usual(strengths)
         for triple in filter(self._crossed, combinations(modes, 3)):
             yield self.term(triple, None, "offsets", PLAUSIBLE)
+        if self.nonlinear and not first:
+            yield from self._between_categories(strengths)
         for j in sorted(self.curved, key=lambda j: -strengths[j])[
             : max(SCREENED_CELLS // len(self.design), LEADING_FEATURES)
         ]:
             yield from self.curves((), j, PLAUSIBLE)
-        pairs = [term.per for term in active if term.basis is None and len(term.per) == 2]
+        pairs = [
+            term.per
+            for term in active
+            if term.basis is None and len(term.per) == 2 and max(term.per) < self.design.n_modes
+        ]
         for per in [*((k,) for k in self.varied), *pairs]:
             yield from self._per_level(per, [] if first else leading)
 
     def interactions(self, strengths: Floats, residuals: Floats, weights: Floats) -> Iterator[Additive]:
         """Products, and smooth surfaces, of the two inputs that the residuals point to most."""
         two_valued = [
-            j for j in self.layout.encoder.two_valued if self.curved and np.ptp(self.design.x[:, j])
+            j for j in self.layout.encoder.two_valued if self.nonlinear and np.ptp(self.design.x[:, j])
         ]
         inputs = [
             *self._leading(strengths, [*self.curved, *two_valued]),
@@ -228,10 +237,23 @@ class Candidates:
         counts = [len(self.design.groups((k,))[1]) for k in range(len(self.design.sizes))]
         return [k for k, count in enumerate(counts) if 1 < count < len(self.design)]
 
+    def _between_categories(self, strengths: Floats) -> Iterator[Additive]:
+        """Offsets for each pair of the strongest categories, and their slopes on two-valued numbers."""
+        spans = {column.name: span for column, span in self.layout.encoder.spans}
+        found = [k for k in self.varied if self._names[k] in spans]
+        found = sorted(found, key=lambda k: -strengths[spans[self._names[k]]].sum())[: LEADING_FEATURES // 2]
+        numbers = [
+            j for j in self.layout.encoder.two_valued if all(j not in spans[self._names[k]] for k in found)
+        ]
+        for pair in combinations(sorted(found), 2):
+            yield self.term(pair, None, "offsets", RARE)
+        for k in found:
+            yield from (self._slope((k,), j, RARE) for j in self._leading(strengths, numbers))
+
     def _per_level(self, per: tuple[int, ...], leading: list[int]) -> Iterator[Additive]:
         n_features, is_task = self.design.x.shape[1], per[0] < self.design.n_modes
         if len(per) == 1 and (
-            self.curved or is_task
+            self.nonlinear or is_task
         ):  # slopes per task are the tensor's, which can impute them
             varying = self.varying(per) if leading else []
             for j in (j for j in leading if j in varying):
@@ -276,7 +298,7 @@ class Candidates:
         return self._bases[key]
 
     @cached_property
-    def _names(self) -> list[object]:
+    def _names(self) -> list[Hashable]:
         return list(self.layout.groupings)
 
     def _n_places(self, index: int) -> int:

@@ -106,8 +106,8 @@ class Effects:
 
     @cached_property
     def left_out(self) -> Floats:
-        """Each row's z, had the row been left out."""
-        kept = 1 - self.fit.leverages.clip(max=MOST_LEVERAGE)
+        """Each row's z, had the row been left out with its replicates."""
+        kept = 1 - (self.fit.leverages / self.rows.counts.clip(max=1)).clip(max=MOST_LEVERAGE)
         return np.asarray(self.response - (self.response - self.fitted) / kept)
 
     def guess(self, terms: Sequence[Additive]) -> Floats:

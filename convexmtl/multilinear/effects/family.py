@@ -27,7 +27,7 @@ OUTLYING = 3.0  # robust deviations, past which REML sees a winsorised target
 class Family:
     """`shift` is added on the link's scale: it turns a median into a mean, or applies class weights.
 
-    No prediction or bound is below `floor`.
+    Under the identity, no prediction or bound is below `floors`, which has one for y or for each of its columns.
     """
 
     link: str
@@ -35,7 +35,7 @@ class Family:
     units: Units
     dispersion: float = 0.0
     shift: float = 0.0
-    floor: float = -math.inf
+    floors: Floats | None = None
 
     @property
     def poisson(self) -> bool:
@@ -98,10 +98,12 @@ class Family:
             )
         return linked
 
-    def inverse(self, linked: Floats) -> Floats:
+    def inverse(self, linked: Floats, design: Design) -> Floats:
         if self.link == "logit":
             return np.exp(-np.logaddexp(0, -linked))
-        return np.exp(linked) if self.link == "log" else np.maximum(linked, self.floor)
+        if self.link == "log" or self.floors is None:
+            return np.exp(linked) if self.link == "log" else linked
+        return np.maximum(linked, self.floors[design.tasks[:, -1] if len(self.floors) > 1 else 0])
 
 
 def _least(y: Floats) -> float:

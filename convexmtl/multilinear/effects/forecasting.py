@@ -55,6 +55,8 @@ def persistences(layout: Layout, design: Design, predictor: Predictor) -> Iterat
     """The regression of the low-rank part on its own value a tenth of the range earlier."""
     now = predictor.low_rank(design)
     for column, order in enumerate(layout.orders if now.any() else ()):
+        if order.mode < 0:
+            continue
         found = Persistence(order.mode, column, order.places(layout.levels[order.name].labels), 0.0)
         lag = max(HELD_OUT / 2 * (order.last - order.first), np.diff(np.sort(found.places)).min())
         rows = design.places[:, column] - lag >= order.first
@@ -82,8 +84,10 @@ def _backtest(layout: Layout, effects: Effects, index: int, last: float) -> Back
     tried = level + np.outer(DAMPINGS, straight - level)
     losses = (effects.response[rows] - tried) ** 2 @ weights
     # One backtest is one draw of the future, so it only tilts the usual damping: by its loss, not by its rows.
-    beliefs = (losses.min() / (losses + 1e-300)) ** 8 * np.exp(-4 * (np.array(DAMPINGS) - USUAL_DAMPING) ** 2)
-    damping = float(np.average(DAMPINGS, weights=beliefs + 1e-300))
+    beliefs = ((losses.min() + 1e-300) / (losses + 1e-300)) ** 8 * np.exp(
+        -4 * (np.array(DAMPINGS) - USUAL_DAMPING) ** 2
+    )
+    damping = float(np.average(DAMPINGS, weights=beliefs))
     variance = Predictor.variance(*at(damping))
     return Backtest(index, rows, level + damping * (straight - level), variance, damping)
 

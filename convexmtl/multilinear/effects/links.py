@@ -27,17 +27,19 @@ PILED = 0.5  # the residuals' deviation over the mean, and their skewness
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
-def families(settings: Settings, layout: Layout, rows: Rows, least: float) -> list[Family]:
-    """Those that the settings and the data allow, the identity first. `least` is the table's least target."""
-    loss, plain = settings.loss, Units.given()
+def families(settings: Settings, layout: Layout, rows: Rows, lowest: Floats) -> list[Family]:
+    """Those that the settings and the data allow, the identity first. `lowest` is the least of each column of y."""
+    loss, plain, least = settings.loss, Units.given(), lowest.min()
     if loss.binary:
         return [Family("logit", loss, plain)]
     found = []
     if settings.link != "log":
-        floor = 0.0 if settings.link == "auto" and least >= 0 else -math.inf
+        floors = (
+            np.where(lowest >= 0, 0.0, -np.inf) if settings.link == "auto" and lowest.max() >= 0 else None
+        )
         columns = rows.design.tasks[:, -1] if layout.n_targets > 1 else None
         units = Units.of(rows.y, rows.weights, columns, layout.n_targets, robust=loss.robust)
-        found.append(Family("identity", loss, units if settings.standardize else plain, floor=floor))
+        found.append(Family("identity", loss, units if settings.standardize else plain, floors=floors))
         varied = rows.y.std() > LEAST_VARIATION * rows.y.mean() and len(found[0].units.scale) == 1
         if settings.link == "identity" or least < 0 or loss.robust or len(rows) < FEWEST_ROWS or not varied:
             return found
@@ -51,7 +53,7 @@ def families(settings: Settings, layout: Layout, rows: Rows, least: float) -> li
     return [*found, Family("log", loss, units if settings.standardize else plain)]
 
 
-def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, least: float) -> Selection:
+def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, lowest: Floats) -> Selection:
     """The finished selection on the better link. `rows` are in the data's units."""
 
     def begin(family: Family) -> _Trial:
@@ -60,7 +62,7 @@ def choose_link(settings: Settings, wishes: Wishes, layout: Layout, rows: Rows, 
             return begin(Family("log", Poisson(), Units.given()))
         return trial
 
-    first, *others = families(settings, layout, rows, least)
+    first, *others = families(settings, layout, rows, lowest)
     plain = begin(first)
     if not others or not (plain.piled or plain.multiplicative):
         return plain.selection.finish()
@@ -116,12 +118,17 @@ class _Trial:
         return bool(growing > SLIGHT + EVIDENT / len(y) or scores.sum() > EVIDENT * np.linalg.norm(scores))
 
     def beats(self, other: _Trial) -> bool:
-        """On new rows and on later periods. Within a standard error, the link whose noise fits better wins."""
+        """On new rows and on later periods. Within a standard error, the link whose noise fits better wins,
+        unless its absolute errors are plainly larger.
+        """
         ours, theirs = self._by_kind(), other._by_kind()
         pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
-        return bool(excess < (error if other.piled or self.evenness > other.evenness + SLIGHT else -error))
+        sizes = np.sqrt(self.errors) - np.sqrt(other.errors)  # whose mean a few large misses cannot blur
+        worse = sizes.mean() > 2 * sizes.std() / math.sqrt(len(sizes))
+        fitting = other.piled or self.evenness > other.evenness + SLIGHT
+        return bool(excess < (error if fitting and not worse else -error))
 
     def _by_kind(self) -> dict[str, Floats]:
         found = {"rows": self.errors}
@@ -134,7 +141,8 @@ class _Trial:
         effects = self.selection.effects
         family, design = with_smearing(effects.family, self.rows, effects.left_out), self.rows.design
         z = z.clip(effects.fitted.min() - 1, effects.fitted.max() + 1) if family.link == "log" else z
-        return family.inverse(family.averaged(family.linked(z, replace(design, known={}).take(rows)), 0.0))
+        design = replace(design, known={}).take(rows)
+        return family.inverse(family.averaged(family.linked(z, design), 0.0), design)
 
     def _laplace(self, deviations: Floats) -> float:
         """The mean log likelihood of noise in proportion to `deviations`, up to a constant."""

@@ -100,9 +100,10 @@ class Predictor:
         return variance + self.doubt(design)
 
     def doubt(self, design: Design) -> Floats | float:
-        """The part of the variance that the terms' columns leave out."""
+        """The part of the variance that the terms' columns leave out, and that of unknown feature values."""
         return sum(
-            (each.variance * each.term.basis.doubt(design) for each in self.terms if each.term.basis), 0.0
+            (each.variance * each.term.basis.doubt(design) for each in self.terms if each.term.basis),
+            design.guessed,
         )
 
 

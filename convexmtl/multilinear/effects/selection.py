@@ -53,13 +53,16 @@ class Selection:
         wide = replace(rows, design=rows.design.changed(x=both)) if tried else rows
         effects = Effects.of(wide, family, Candidates(layout, wide.design).basic(), passes=FIRST_PASSES)
         counters = [j for j in wishes.curved(layout, x) if _is_counter(x[:, j])]
-        if not tried and not counters:
+        dates = [
+            span[0] for column, span in layout.encoder.spans if column.name in {o.name for o in layout.orders}
+        ]
+        if not tried and not counters and not dates:
             return cls(layout, effects, wishes)
-        t = _t_statistics(effects)
+        t = t_statistics(effects)
         evidence = t**2 / 2 + _gains_per_level(effects, tried, n_features)
         kept = (each for k, each in enumerate(tried) if evidence[n_features + k] + 1 > evidence[each.column])
         idle = (j for j in counters if abs(t[j]) < PLAINLY_LINEAR and not _shows_a_curve(effects, j))
-        layout = replace(layout, scales=Scales(tuple(kept), dropped=tuple(idle)))
+        layout = replace(layout, scales=Scales(tuple(kept), dropped=(*idle, *dates)))
         rows = replace(rows, design=rows.design.changed(x=layout.scales(x.copy())))
         terms = Candidates(layout, rows.design).basic()
         return cls(layout, Effects.of(rows, effects.family, terms, effects, passes=1), wishes)
@@ -68,7 +71,7 @@ class Selection:
         """Steps 2 and 3."""
         layout, effects, seasons = self._ordered()
         rows, curved = effects.rows, self.wishes.curved(layout, effects.rows.design.x)
-        candidates = Candidates(layout, rows.design, curved, seasons)
+        candidates = Candidates(layout, rows.design, curved, seasons, bool(self.wishes.curves))
         kept, fresh = list(effects.terms), candidates.shared_curves(_strengths(effects))
         tried = {term.name for term in (*kept, *fresh)}
         for number in range(ROUNDS):
@@ -102,7 +105,7 @@ class Selection:
             if number and not entered:
                 break
         effects = Effects.of(rows, effects.family, kept, effects)
-        return replace(self, layout=_limited(layout, effects, curved), effects=effects)
+        return replace(self, layout=layout, effects=effects)
 
     def _ordered(self) -> tuple[Layout, Effects, dict[int, list[float]]]:
         """Without the modes whose numbers are only ids; and the periods for each of the others."""
@@ -115,16 +118,21 @@ class Selection:
             own = residuals + sum(each(design) for each in fitted if each.term.per == (order.mode,))
             others = [mode for mode in range(design.n_modes) if mode != order.mode]
             profiles = [((), own), *(((mode,), residuals) for mode in others)]
-            if len(places) > 2 and (
-                self.wishes.ordered != "auto"
-                or ordering.is_time(order)
-                or any(
-                    ordering.neighbours_agree(ranks, design.groups(per)[0], values, weights)
-                    for per, values in profiles
+            if order.mode < 0 or (
+                len(places) > 2
+                and (
+                    self.wishes.ordered != "auto"
+                    or ordering.is_time(order)
+                    or any(
+                        ordering.neighbours_agree(ranks, design.groups(per)[0], values, weights)
+                        for per, values in profiles
+                    )
                 )
             ):
                 means = np.bincount(ranks, weights * own) / np.bincount(ranks, weights)
-                seasons[design.x.shape[1] + len(kept)] = ordering.periods(order, places, means)
+                seasons[design.x.shape[1] + len(kept)] = (
+                    ordering.periods(order, places, means) if len(places) > 2 else []
+                )
                 kept.append(k)
         rows = replace(effects.rows, design=replace(design, places=design.places[:, kept]))
         layout = replace(layout, orders=tuple(layout.orders[k] for k in kept))
@@ -181,7 +189,7 @@ def _shows_a_curve(effects: Effects, column: int) -> bool:
     return bool(gains(terms, design, effects.response - effects.fitted, effects.weights).max() > RARE)
 
 
-def _t_statistics(effects: Effects) -> Floats:
+def t_statistics(effects: Effects) -> Floats:
     """Of the shared slopes, which are the first term."""
     return np.asarray(
         effects.fit.coefficients[0][0] / np.sqrt(effects.fit.covariance.of([0]).diagonal()[1:] + 1e-300)
@@ -196,19 +204,3 @@ def _gains_per_level(effects: Effects, tried: list[Logarithm], n_features: int) 
         terms = [Additive("", (mode,), Linear((j,))) for j in columns]
         found[columns] += gains(terms, design, effects.response - effects.fitted, effects.weights)
     return found
-
-
-def _limited(layout: Layout, effects: Effects, curved: list[int]) -> Layout:
-    """A slope that the data hardly show must not be multiplied by a far value."""
-    if not curved:
-        return layout
-    clear = np.abs(_t_statistics(effects)) > PLAINLY_LINEAR
-    free = clear & (
-        effects.family.link != "log"
-    )  # where a far value would multiply the prediction without bound
-    for term in effects.active:
-        if not isinstance(term.basis, Linear):
-            free[[j for j in term.reads if j < len(free)]] = False
-    free[np.setdiff1d(np.arange(len(free)), curved)] = True
-    spread = _strengths(effects)[: len(free)] * effects.weights.mean() > effects.noise
-    return replace(layout, scales=layout.scales.limited(effects.rows.design.x, clear | spread, free))

@@ -33,7 +33,12 @@ class Wishes:
             else matched(self.curves, numbers, "curves", "a number feature", layout)
         )
         indicators = layout.encoder.indicators
-        return [j for name in wanted if not indicators[j := numbers[name]] and np.ptp(x[:, j])]
+        dates = {order.name for order in layout.orders}
+        return [
+            j
+            for name in wanted
+            if name not in dates and not indicators[j := numbers[name]] and np.ptp(x[:, j])
+        ]
 
     def named(self, candidates: Candidates) -> list[Additive]:
         """Unpenalised shared slopes on every feature, and the named terms."""

@@ -16,7 +16,7 @@ from convexmtl.multilinear.effects.bases import Curve, Linear
 from convexmtl.multilinear.model import Fit
 from convexmtl.multilinear.reading.slopes import raw_units, target_unit, with_interval
 
-_POINTS = 100
+_POINTS, _DATES = 100, 1_000  # on a feature's curve; more on a date's, for its seasons
 _DEVIATIONS = 2.0  # either side of its centre, over which a logarithm with no curve is drawn
 
 
@@ -34,7 +34,12 @@ def shared_curves(fit: Fit) -> dict[Hashable, pd.DataFrame]:
         values = logarithms[j].inverse(u) if j in logarithms else u
         found[owners[j]] = band.assign(value=layout.encoder.centres[j] + layout.encoder.scales[j] * values)
     for k, order in enumerate(layout.orders):
-        if n_features + k in curves:
+        if order.mode < 0 and n_features + k in curves:
+            design = layout.at_centre(np.zeros((_DATES, len(layout.task_shape)), np.int64))
+            design.places[:, k] = np.linspace(order.first, order.last, _DATES)
+            band = _band(fit, design, partial(_shared_on, n_features + k))
+            found[order.name] = band.assign(value=order.labels(design.places[:, k]))
+        elif n_features + k in curves:
             labels = layout.levels[order.name].labels
             places = order.places(labels)
             band = _level_band(fit, order.mode).assign(value=order.labels(places))

@@ -48,8 +48,8 @@ def _contributions(fit: Fit, design: Design) -> dict[str, Floats]:
     total = sum(found.values(), np.zeros(len(design)))
     if family.link != "identity":
         found["uncertainty of new levels"] = np.nan_to_num(fit.linked(design) - total, neginf=0.0).round(12)
-    elif np.isfinite(family.floor):
-        found["floor at zero"] = family.inverse(total) - total
+    elif family.floors is not None:
+        found["floor at zero"] = family.inverse(total, design) - total
     return found
 
 

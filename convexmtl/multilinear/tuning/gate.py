@@ -1,7 +1,10 @@
 """Whether a tensor is worth tuning: a permutation test on the spectrum of each unfolding of the residuals."""
 
+from itertools import compress
+
 import numpy as np
 
+from convexmtl.core.arrays import Floats
 from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.nesting import free_modes
@@ -13,6 +16,7 @@ from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 REMAINDER = 0.01  # of the residuals' variance, in slopes per task: on small tables the spectrum misses some
 THIN = 2  # entries in a fibre, on average
+COMMON = 0.3  # of the curves per level, in one direction beyond chance: they then follow common factors
 FOLLOWED = (
     0.25  # of the rows. Curves per level with more freedom follow each task so closely that no rank is left
 )
@@ -38,8 +42,11 @@ def low_rank_share(mixed: Effects, layout: Layout, seed: int) -> float:
     has_features = bool(design.x.shape[1])
     free = [k for k in free_modes(design.task_shape, layout.parents) if design.task_shape[k] > 1]
     along = [bool(term.per) and isinstance(term.basis, Curve) and term.basis.linear for term in mixed.terms]
-    if len(free) + has_features < 2 or mixed.fit.freedom @ along > FOLLOWED * len(design):
+    if len(free) + has_features < 2:
         return 0.0
+    common = max((_common_share(each, seed) for each in compress(mixed.fit.coefficients, along)), default=0.0)
+    if common > COMMON or mixed.fit.freedom @ along > FOLLOWED * len(design):
+        return common * (common > COMMON)
     residuals = mixed.response - mixed.fitted
     rivals = [
         (fitted, freedom)
@@ -58,3 +65,10 @@ def low_rank_share(mixed: Effects, layout: Layout, seed: int) -> float:
     share = max(spikes, default=0.0) / variance
     share, left = share * (share > LEAST_SPIKE), remainder(mixed)
     return float(max(share, left * (left > REMAINDER)))
+
+
+def _common_share(coefficients: Floats, seed: int) -> float:
+    """Of a (levels, columns) matrix whose entries are independent a priori, against the same with random signs."""
+    flipped = coefficients * np.random.default_rng(seed).choice([-1.0, 1.0], coefficients.shape)
+    found, chance = (np.linalg.eigvalsh(each.T @ each)[-1] for each in (coefficients, flipped))
+    return float((found - chance) / (np.vdot(coefficients, coefficients) or 1.0))
