@@ -64,24 +64,31 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """One indicator per label; then, if there is a centre to spare, one for a missing value."""
+    """One indicator per label; then, if there is a centre to spare, one for a missing value.
+
+    Any other value has the indicators' centres if `averaged`, and else zeros.
+    """
 
     name: Hashable
     labels: list[str]
     centres: list[float]
     scales: list[float]
+    averaged: bool = False
 
     @classmethod
     def of(cls, name: Hashable, summary: CategorySummary, standardize: bool) -> Self | None:
-        weights, total, n_rows = summary.weights, summary.weights.total(), summary.rows.total()
+        weights, n_rows = summary.weights, summary.rows.total()
         # A category seen once tells nothing about any other row, so a column of identifiers keeps none.
         useful = [key for key, count in summary.rows.items() if 1 < count < n_rows]
         kept = sorted(useful, key=lambda key: -summary.rows[key])
         if not kept:
             return None
         labels = Levels(key for key in kept if key is not None).to_json()
+        total = sum(weights[key] for key in kept) if len(kept) > 1 else weights.total()
         shares = [weights[key] / total for key in ([*labels, None] if None in kept else labels)]
-        return cls(name, labels, shares if standardize else [0.0] * len(shares), [1.0] * len(shares))
+        return cls(
+            name, labels, shares if standardize else [0.0] * len(shares), [1.0] * len(shares), len(kept) > 1
+        )
 
     @property
     def names(self) -> list[str]:
@@ -106,13 +113,15 @@ class Category:
 
     def write(self, values: Any, out: Floats) -> None:
         np.subtract(values == np.arange(len(out))[:, None], np.array(self.centres)[:, None], out=out)
+        if self.averaged:
+            out[:, (values < 0) | (values >= len(out))] = 0
 
 
 @dataclass(frozen=True)
 class FeatureEncoder:
     """Encoded column j is (raw_j − centres[j]) / scales[j], where raw_j is a number or an indicator.
 
-    A missing number is the training mean. A rare or unseen category has every indicator at 0.
+    A missing number is the training mean. A rare or unseen category is the average one.
     `ignored` names the columns that carry nothing: empty, constant, or different in every row. `grouped` names
     those with more than `most_categories`, which get no indicators and are left to the caller.
     """

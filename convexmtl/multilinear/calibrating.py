@@ -71,6 +71,8 @@ def calibrate(
     z, whole, doubts = (z, np.zeros(len(rows), bool), None) if folded is None else folded.at(sample)
     if doubts is not None:
         variance += doubts - predictor.doubt(rows.design)
+    # The fit took what unknown values of features add for noise.
+    noise = max(noise - float(rows.design.guessed.mean()), LEAST_EXTRA * noise) if family.gaussian else noise
     family = with_smearing(family, raw.take(sample), z)
 
     def deviations(rows: Rows, z: Floats, variance: Floats) -> Floats:

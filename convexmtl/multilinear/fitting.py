@@ -1,5 +1,6 @@
 """A whole fit: the effects on a pilot, then on all rows; the convex fit; its refinement; and the calibration."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +33,7 @@ from convexmtl.multilinear.refining import refine_fit
 from convexmtl.multilinear.settings import Settings
 
 UNEVEN, ROWS_PER_LEVEL = 0.15, 30  # nats a row, as when half the levels have three times the deviation
+HEADROOM = 1.5  # over the largest target, up to which a log link may predict
 TENSOR_PASSES = 3  # over a large table of counts once W is fitted too; Newton's method is then at rounding
 
 
@@ -80,6 +82,17 @@ def fit(training: Training, settings: Settings, relabel: Callable[[Rows], Rows] 
     noisier = replace(bars.wider, factors=bars.wider.factors * precision)
     outcome = _fit_once(training, settings, partial(_by_precision, noisier, relabel))[0]
     return replace(outcome, fit=replace(outcome.fit, error_bars=replace(outcome.fit.bars, noisier=noisier)))
+
+
+def _ceiling(start: _Start, predictor: Predictor, reduced: Effects | None) -> float:
+    """Of z under a log link: somewhat above the largest rate of the pilot, and that fitted to a `reduced` table."""
+    rows, family = start.rows, start.family
+    if family.link != "log" or not rows.y.any():
+        return math.inf
+    seen = np.log(np.max(rows.y * np.exp(-rows.design.offset)))
+    (centre,), (scale,) = family.units.centre, family.units.scale
+    fitted = -math.inf if reduced is None else predictor(reduced.rows.design).max()
+    return float(max((seen - centre) / scale, fitted) + math.log(HEADROOM) / scale)
 
 
 def _by_precision(noisier: ByLevel, relabel: Callable[[Rows], Rows], rows: Rows) -> Rows:
@@ -135,6 +148,7 @@ def _fit_once(
         terms,
         tasks,
         counts,
+        _ceiling(start, predictor, mixed if training.read else None) if curved else math.inf,
     )
     return Outcome(
         fitted, convex.problem, refined.posterior if refined else None, final.held_out

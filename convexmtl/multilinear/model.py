@@ -1,5 +1,6 @@
 """A fitted model, as it is saved: no training rows, and nothing that needs scikit-learn or a solver."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -57,10 +58,23 @@ class Fit:
     terms: pd.DataFrame
     tasks: Ints
     counts: Ints
+    ceiling: float = math.inf
+
+    def z(self, design: Design) -> Floats:
+        """Held below the `ceiling`, but in later periods: a log link multiplies what is extreme in several ways."""
+        z = self.predictor(design)
+        if self.ceiling < math.inf:
+            ends = {k: order.last for k, order in enumerate(self.layout.orders, design.x.shape[1])}
+            ends |= {index: last for index, (_, last, _) in self.bars.later.items()}
+            later = np.any(
+                [np.zeros(len(z)), *(design.input(index) > last for index, last in ends.items())], axis=0
+            )
+            z = np.where(later, z, z.clip(max=self.ceiling))
+        return z
 
     def linked(self, design: Design, z: Floats | None = None) -> Floats:
         """The link of the mean."""
-        linked = self.family.linked(self.predictor(design) if z is None else z, design)
+        linked = self.family.linked(self.z(design) if z is None else z, design)
         return (
             linked
             if self.family.link == "identity"
@@ -71,14 +85,12 @@ class Fit:
         return self.family.inverse(self.linked(design), design)
 
     def mean_and_std(self, design: Design) -> Floats:
-        z = self.predictor(design)
+        z = self.z(design)
         mean = self.family.inverse(self.linked(design, z), design)
         return np.array([mean, self.bars.std(self.family, design, z, self.predictor.variance(design), mean)])
 
     def interval(self, design: Design, level: float) -> Floats:
-        return self.bars.interval(
-            self.family, design, self.predictor(design), self.predictor.variance(design), level
-        )
+        return self.bars.interval(self.family, design, self.z(design), self.predictor.variance(design), level)
 
     @property
     def bars(self) -> ErrorBars:

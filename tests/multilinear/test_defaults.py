@@ -169,6 +169,53 @@ def test_tiny_tables_match_a_pooled_ridge_on_known_and_new_groups():
     assert (np.mean(margins, axis=0) > -0.02).all()
 
 
+def test_replicates_that_share_an_error_are_worth_their_mean():
+    table, y, new, new_y = crossed(120, 0)
+    rows, jitter = np.arange(480) // 4, np.random.default_rng(0).normal(0, 0.1, 480)
+    model = MultilinearRegressor(TASKS).fit(table.iloc[rows], y[rows] + jitter)
+    low, high = model.predict_interval(new)
+    assert model.score(new, new_y) > MultilinearRegressor(TASKS).fit(table, y).score(new, new_y) - 0.02
+    assert np.mean((low < new_y) & (new_y < high)) == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_new_category_is_the_average_one_and_unknown_values_widen_the_intervals():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"kind": ["once", *rng.choice(list("uvw"), 299)], "x": rng.normal(size=300)})
+    y = table["kind"].map({"once": 4, "u": -1, "v": 0, "w": 1}) + 2 * table["x"] + rng.normal(0, 0.2, 300)
+    new = pd.DataFrame({"kind": ["v", "other", "v"], "x": [0, 0, np.nan]})
+    mean, std = MultilinearRegressor().fit(table, y).predict(new, return_std=True)
+    np.testing.assert_allclose(mean, 0, atol=0.3)
+    np.testing.assert_allclose(std, [0.25, 0.85, 2], rtol=0.35)
+
+
+def test_targets_with_different_noise_each_get_their_own():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    truth = x @ rng.normal(size=(3, 2))
+    mean, std = (
+        MultilinearRegressor().fit(x, truth + rng.normal(0, [0.1, 2], (300, 2))).predict(x, return_std=True)
+    )
+    np.testing.assert_allclose(std.mean(axis=0), [0.1, 2], rtol=0.2)
+    assert rms((mean - truth)[:, 0]) < 0.03
+
+
+def test_counts_of_three_classes_are_the_rows_written_out():
+    rng = np.random.default_rng(0)
+    counts = np.array([rng.multinomial(60, shares) for shares in rng.dirichlet([2, 2, 2], 20)]).ravel()
+    table, y = pd.DataFrame({"g": [f"g{k // 3}" for k in range(60)]}), np.arange(60) % 3
+    weighted = MultilinearClassifier("g").fit(table, y, counts)
+    written = MultilinearClassifier("g").fit(table.loc[table.index.repeat(counts)], y.repeat(counts))
+    np.testing.assert_allclose(weighted.predict_proba(table), written.predict_proba(table), atol=0.03)
+
+
+def test_two_categories_interact():
+    rng = np.random.default_rng(0)
+    first, second, effects = rng.integers(3, size=600), rng.integers(4, size=600), rng.normal(size=(3, 4))
+    table = pd.DataFrame({"p": first, "q": second}).map("c{}".format)
+    model = MultilinearRegressor().fit(table, effects[first, second] + rng.normal(0, 0.5, 600))
+    assert rms(model.predict(table) - effects[first, second]) < 0.12
+
+
 def test_every_category_is_used():
     rng = np.random.default_rng(0)
     effects, category = rng.normal(size=600), rng.integers(600, size=6000)

@@ -26,6 +26,9 @@ SPELLINGS = {
     ),
     "durations": lambda k: pd.to_timedelta(k, "D"),
     "weeks": lambda k: pd.PeriodIndex.from_ordinals(2600 + k, freq="W"),
+    "months as text": lambda k: (pd.Period("2019-01") + k).map(lambda each: each.strftime("%b %Y")),
+    "quarters": lambda k: [f"{2019 + each // 4}Q{1 + each % 4}" for each in k],
+    "school years": lambda k: [f"{1995 + each}-{(1996 + each) % 100:02}" for each in k],
     "categories": lambda k: pd.Categorical(
         [f"p{each}" for each in k], [f"p{each}" for each in range(24)], True
     ),
@@ -92,6 +95,22 @@ def test_numbers_that_are_only_ids_lose_nothing(seed):
         MultilinearRegressor(["shop", "k"], ordered=each).fit(table, y) for each in ("auto", None)
     )
     np.testing.assert_allclose(automatic.predict(table), unordered.predict(table), atol=1e-6)
+
+
+def test_a_date_among_the_features_has_its_seasons():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"date": pd.date_range("2020", periods=800), "g": rng.choice(list("ab"), 800)})
+    truth = np.sin(np.arange(800) * 2 * np.pi / 365.25) + (table["date"].dt.weekday > 4)
+    model = MultilinearRegressor("g").fit(table[:700], truth[:700] + rng.normal(0, 0.2, 700))
+    assert rms(model.predict(table[700:]) - truth[700:]) < 0.15
+
+
+def test_units_that_follow_common_factors_get_a_missing_block():
+    (table, shop, period), rng = panel(50, 40), np.random.default_rng(0)
+    truth = (rng.normal(size=(50, 2)) @ rng.normal(0, 0.4, (2, 40)).cumsum(axis=1))[shop, period]
+    gone = (shop < 6) & (period >= 26)
+    model = MultilinearRegressor(["shop", "k"]).fit(table[~gone], (truth + rng.normal(0, 0.4, 2000))[~gone])
+    assert rms(model.predict(table[gone]) - truth[gone]) < 0.4
 
 
 def test_curves_and_interactions_are_found_and_do_not_run_off():

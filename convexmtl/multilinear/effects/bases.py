@@ -19,6 +19,7 @@ _KNOTS_PER_COLUMN = 4
 _SAMPLED_ROWS = 4_000  # enough for a covariance, or to place centres
 _FAINTEST_AXIS = 1e-3  # of the strongest one's variance
 _EVEN = 0.6  # the effective rank over the rank, from which whitening changes little
+_LONG_TAIL = 10.0  # the range over the interquartile range; a normal sample's is about 5
 _LLOYD_STEPS = 3
 _SMALLEST_CLUSTER = 2  # so that no centre is a training row
 
@@ -99,12 +100,27 @@ class Curve:
         span = knots[-1] - knots[0]
         unit = (knots - knots[0]) / span
         shares = np.bincount(np.searchsorted((knots[1:] + knots[:-1]) / 2, places), minlength=len(knots))
-        distance = np.abs(unit[:, None] - unit)
+        lower, middle, upper = np.quantile(places, [0.25, 0.5, 0.75])
+        bent = unit
+        if (
+            kind == "spline"
+            and not linear
+            and span > _LONG_TAIL * (spread := upper - lower or places.std() / 2)
+        ):
+            bent = np.arcsinh(
+                (knots - middle) / spread
+            )  # or it would swing wide between a long tail's few values
+            bent = (bent - bent[0]) / np.ptp(bent)
+        distance = np.abs(bent[:, None] - bent)
         # Generalised covariances, which are true ones once the constant, or the line, is projected out.
         covariance, power = (distance**3 / 12, 3) if kind == "spline" else (-distance / 2, 1)
         null = np.vander(unit, 2 if kind == "spline" else 1)
         root = np.sqrt((shares + 0.5) / (shares + 0.5).sum())[:, None]
-        residual = np.eye(len(knots)) - null @ np.linalg.pinv(root * null) * root.T
+        residual = _projecting_out(null, root)
+        if bent is not unit:  # the line on the bent scale is then one more curve
+            own = _projecting_out(np.vander(bent, 2), root)
+            covariance = own @ covariance @ own.T
+            covariance += np.outer(bent, bent) * (root**2).ravel().dot(covariance.diagonal()) / bent.var()
         energy, axes = np.linalg.eigh(root * (residual @ covariance @ residual.T) * root.T)
         energy, axes = (
             each[..., ::-1][..., : min(width, len(knots) - null.shape[1])] for each in (energy, axes)
@@ -247,6 +263,11 @@ class Measured:
 
     def doubt(self, design: Design) -> Floats:
         return self.kernel.doubt(design.features, design.tasks)
+
+
+def _projecting_out(columns: Floats, root: Floats) -> Floats:
+    """The residuals of least squares on `columns`, with the weights `root`²."""
+    return np.asarray(np.eye(len(columns)) - columns @ np.linalg.pinv(root * columns) * root.T)
 
 
 def _distances(u: Floats, centres: Floats) -> Floats:

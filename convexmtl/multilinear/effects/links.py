@@ -24,6 +24,7 @@ COUNT_LIKE = 2.0  # dispersion × median: below it the variance grows more like 
 EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, for a bend in the fit
 SLIGHT = 0.02  # nats a row in favour of the log link's noise, which are not worth leaving the identity for
 PILED = 0.5  # the residuals' deviation over the mean, and their skewness
+LARGE_EXCESS = 0.1  # of the two links' squared errors together: one is then a fifth above the other
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
@@ -103,10 +104,13 @@ class _Trial:
 
     @property
     def piled(self) -> bool:
-        """Whether what the effects leave is near 0 and skewed away from it, as a tensor on the log scale would be."""
+        """Whether the effects leave half the variance, near 0 and skewed away from it, as a tensor on the log scale would be."""
         residuals = self.rows.y - self.means
         spread = residuals.std()
-        return bool(spread > PILED * self.rows.y.mean() and np.mean(residuals**3) > PILED * spread**3)
+        return bool(
+            spread > PILED * max(self.rows.y.mean(), 1.4 * self.rows.y.std())
+            and np.mean(residuals**3) > PILED * spread**3
+        )
 
     @property
     def multiplicative(self) -> bool:
@@ -126,7 +130,7 @@ class _Trial:
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
         sizes = np.sqrt(self.errors) - np.sqrt(other.errors)  # whose mean a few large misses cannot blur
-        worse = sizes.mean() > 2 * sizes.std() / math.sqrt(len(sizes))
+        worse = sizes.mean() > (0.0 if excess > LARGE_EXCESS else 2 * sizes.std() / math.sqrt(len(sizes)))
         fitting = other.piled or self.evenness > other.evenness + SLIGHT
         return bool(excess < (error if fitting and not worse else -error))
 

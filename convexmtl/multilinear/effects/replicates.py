@@ -20,7 +20,7 @@ from convexmtl.multilinear.effects.family import Family
 FEWEST_SETS = 20
 REPEATED = 0.1  # of the rows, at least, are further rows of a set
 MEASURED = 0.7  # distinct values per set, for a feature to be a measurement that new rows will not repeat
-LEAST_CORRELATION = 0.2
+LEAST_CORRELATION = 0.2, 0.8  # the second where another feature varies within the sets, and would lose by it
 
 
 def discounted(layout: Layout, rows: Rows) -> Rows:
@@ -28,17 +28,19 @@ def discounted(layout: Layout, rows: Rows) -> Rows:
     design = rows.design
     task, tasks = design.groups(tuple(range(design.n_modes)))
     numbers = [j for j, flag in enumerate(layout.encoder.indicators) if not flag]
-    distinct = [len(pd.unique(design.x[:, j])) for j in numbers]
-    if not numbers or max(distinct) > (1 - REPEATED) * len(rows):
+    distinct = {j: len(pd.unique(design.x[:, j])) for j in numbers}
+    repeating = [j for j in numbers if distinct[j] <= (1 - REPEATED) * len(rows)]
+    if not repeating:
         return rows
-    values = pd.factorize(design.x[:, numbers[np.argmax(distinct)]])[0]
+    finest = max(repeating, key=distinct.__getitem__)
+    values = pd.factorize(design.x[:, finest])[0]
     _, first, sets, sizes = np.unique(
         task * len(rows) + values, return_index=True, return_inverse=True, return_counts=True
     )
     if (
         not max(FEWEST_SETS, 1.2 * len(tasks))
         <= len(sizes)
-        <= min((1 - REPEATED) * len(rows), max(distinct) / MEASURED)
+        <= min((1 - REPEATED) * len(rows), distinct[finest] / MEASURED)
     ):
         return rows
     family = Family("identity", Squared(), Units.of(rows.y, rows.weights))
@@ -48,7 +50,7 @@ def discounted(layout: Layout, rows: Rows) -> Rows:
         len(rows) - len(sizes)
     )
     correlation = 1 - within / max(residuals @ residuals / (len(rows) - effects.freedom), 1e-300)
-    if correlation < LEAST_CORRELATION:
+    if correlation < LEAST_CORRELATION[len(repeating) < len(numbers)]:
         return rows
     share = 1 / (1 + (sizes[sets] - 1) * correlation)
     return replace(

@@ -47,7 +47,7 @@ def _contributions(fit: Fit, design: Design) -> dict[str, Floats]:
         found["exposure"] = np.nan_to_num(design.offset, neginf=-745.0)  # whose exponential is 0
     total = sum(found.values(), np.zeros(len(design)))
     if family.link != "identity":
-        found["uncertainty of new levels"] = np.nan_to_num(fit.linked(design) - total, neginf=0.0).round(12)
+        found["new levels and limits"] = np.nan_to_num(fit.linked(design) - total, neginf=0.0).round(12)
     elif family.floors is not None:
         found["floor at zero"] = family.inverse(total, design) - total
     return found

@@ -59,4 +59,4 @@ class LowRankTrial:
 
 def _design(indices: Ints, shape: Shape) -> Design:
     nothing = np.empty((len(indices), 0))
-    return Design(nothing, nothing, indices, shape, len(shape), False, np.zeros(len(indices)))
+    return Design(nothing, nothing, indices, shape, len(shape), False, *np.zeros((2, len(indices))))
