@@ -126,13 +126,17 @@ def calibrate(
 
     lost = float(np.mean(predictor.low_rank(rows.design) ** 2)) if predictor.tensor else 0.0
     found_absent = list(absences(layout, rows, family, predictor, tasks, noise))
-    labels = dict.fromkeys(range(len(layout.levels)), _widened(usual, lost))
+    wide, sizes = _widened(usual, lost), layout.task_shape[: len(layout.levels)]
+    labels = {
+        mode: _cautious(wide, wide, max(size, 2)) if size < ENOUGH_LABELS else wide
+        for mode, size in enumerate(sizes)
+    }
     for each in (each for each in found_absent if len(each.per) == 1):
         mode = each.per[0]
         own = use(
             rows, each.z, each.variance, lost, 1.0 if wider and wider.mode == mode else by_level(rows.design)
         )
-        labels[mode] = own if layout.task_shape[mode] >= ENOUGH_LABELS else _cautious(own, labels[mode])
+        labels[mode] = own if layout.task_shape[mode] >= ENOUGH_LABELS else _cautious(own, wide, sizes[mode])
     predictor = replace(
         predictor,
         newcomers=tuple(each.newcomer for each in found_absent if each.newcomer),
@@ -172,11 +176,11 @@ def _widened(use: Use, variance: float) -> Use:
     return replace(use, extra=use.extra + max(variance, 0.0) / use.calibration.scale**2)
 
 
-def _cautious(found: Use, usual: Use) -> Use:
+def _cautious(found: Use, usual: Use, draws: int = PERIODS) -> Use:
     """One backtest is one draw of the future, and a few labels are few draws.
 
     So the bias is ignored, and a larger scale is met half way, with the tails of Student's t.
     """
     scale, normal = usual.calibration.scale, Calibration()
     scale = max(math.sqrt(found.calibration.scale * scale), scale)
-    return Use(Calibration(scale, scale * stdtrit(PERIODS, ndtr(normal.grid))), usual.extra)
+    return Use(Calibration(scale, scale * stdtrit(draws, ndtr(normal.grid))), usual.extra)

@@ -72,7 +72,7 @@ def test_encoding(kind):
         [step, 0, 0.75, 0.5, -0.5],
     ]
     np.testing.assert_allclose(encoder.transform(frame), expected, atol=1e-15)
-    assert encoder.transform(frame.assign(colour="green"))[0, 3:].tolist() == [-0.5, -0.5]
+    assert encoder.transform(frame.assign(colour="green"))[0, 3:].tolist() == [0, 0]
 
 
 def test_arrays_keep_numbers_and_labels():

@@ -100,7 +100,7 @@ def test_numbers_that_are_only_ids_lose_nothing(seed):
 def test_a_date_among_the_features_has_its_seasons():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"date": pd.date_range("2020", periods=800), "g": rng.choice(list("ab"), 800)})
-    truth = np.sin(np.arange(800) * 2 * np.pi / 365.25) + (table["date"].dt.weekday > 4)
+    truth = np.sin(np.arange(800) * 2 * np.pi / 365.25) + (table["date"].dt.day_of_week > 4)
     model = MultilinearRegressor("g").fit(table[:700], truth[:700] + rng.normal(0, 0.2, 700))
     assert rms(model.predict(table[700:]) - truth[700:]) < 0.15
 
@@ -173,6 +173,15 @@ def test_rare_counts_are_not_taken_for_overdispersed_ones():
     table = pd.DataFrame({"g": rng.integers(100, size=1000), "x": rng.normal(size=1000)})
     mean = np.exp(rng.normal(-1.5, 1, 100)[table["g"]] + table["x"] / 2)
     assert rms(np.log(MultilinearRegressor("g").fit(table, rng.poisson(mean)).predict(table) / mean)) < 0.75
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_groups_of_zeros_beside_large_counts(seed):
+    rng, group = np.random.default_rng(seed), np.arange(480) // 12
+    table = pd.DataFrame({"g": [f"g{k}" for k in group], "x": rng.normal(size=480)})
+    mean = (group % 2) * np.exp(rng.normal(4, 1, 40)[group] + 0.3 * table["x"])
+    found = MultilinearRegressor("g", link="log").fit(table, rng.poisson(mean)).predict(table)
+    np.testing.assert_allclose(found, mean, rtol=0.3, atol=0.5)
 
 
 def test_amounts_that_pile_up_at_zero_are_never_predicted_below_it():

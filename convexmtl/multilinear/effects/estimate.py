@@ -5,7 +5,7 @@ repeat:  response, weights ← the working rows at z;   variances, z ← REML on
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -25,7 +25,9 @@ LEAST_RESIDUAL = 0.05  # of the rows, in degrees of freedom that the noise keeps
 MOST_LEVERAGE = 0.995  # past it, 1 − h is lost in the error of h
 FAINT = 0.2  # of a heavy row's weight
 MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
-MOST_LOG_ODDS = 5.0  # the deviation of a term, however separable the classes look
+MOST_LOG_ODDS = (
+    5.0  # the deviation of a term, on the log or logit scale, however well zeros or classes separate
+)
 DISPERSIONS = (
     0.0,
     *np.geomspace(0.03, 300, 17),
@@ -114,11 +116,10 @@ class Effects:
         """Variances to start other terms from. A new shared trend or walk starts as large as the largest offsets."""
         known = dict(zip((term.name for term in self.terms), self.variances, strict=True))
         largest = max((known[term.name] for term in self.terms if term.basis is None), default=0.0)
+        # With no noise left, REML could not tell that a walk is idle beside an exact trend.
+        kinds = ("trend", "walk") if self.noise > 1e-8 * largest else ("trend",)
         trends = [
-            isinstance(term.basis, Curve)
-            and term.basis.linear
-            and term.basis.kind in ("trend", "walk")
-            and not term.per
+            isinstance(term.basis, Curve) and term.basis.linear and term.basis.kind in kinds and not term.per
             for term in terms
         ]
         return np.array(
@@ -170,10 +171,10 @@ def _reml(
     tol: float = TOLERANCE,
 ) -> MixedFit:
     centres, deviations = np.reshape([term.prior or (0.0, np.inf) for term in terms], (-1, 2)).T
-    fit = model.reml(
+    estimate = partial(
+        model.reml,
         response,
         weights,
-        noise=1.0 if family.loss.binary else None,
         n_observations=None if family.loss.binary else _observations(rows, response, weights, z),
         start=variances / noise if noise else None,
         prior=(
@@ -183,9 +184,15 @@ def _reml(
         cost=np.array([term.hurdle for term in terms]),
         tol=tol,
     )
+    least = 1.0 if family.loss.binary else 0.0
+    if family.poisson:
+        least = _least_noise(rows.y, rows.y if z is None else np.exp(z + rows.design.offset))
+    fit = estimate(noise=least if family.loss.binary else None)
+    if fit.noise < least:
+        fit = estimate(noise=least)
     most = np.array([MOST_LOG_ODDS**2 if term.prior is None else np.inf for term in terms])
-    if family.loss.binary and (fit.variances > most).any():
-        return model.solve(response, np.minimum(fit.variances, most), 1.0, weights)
+    if (family.loss.binary or family.poisson) and (fit.variances > most).any():
+        fit = model.solve(response, np.minimum(fit.variances, most), fit.noise, weights)
     # Terms that can pass through every row may leave no noise at all, and then no residual to validate on.
     most_freedom = (1 - LEAST_RESIDUAL) * (rows.counts[weights > 0].sum() - 1)
     while not family.loss.binary and fit.freedom.sum() > most_freedom:
@@ -238,5 +245,10 @@ def _least_noise(y: Floats, mean: Floats) -> float:
 
     Without this bound, fitted zeros look like the gamma's small amounts, and drive the fit further down.
     """
-    events = y[(y > 0) & (mean <= np.quantile(mean[y == 0], 0.9))] if not y.all() else y[:0]
-    return 0.75 * float(np.median(events)) if len(events) else 0.0
+    if y.all() or not y.any():
+        return 0.0
+    events, smallest = y[(y > 0) & (mean <= np.quantile(mean[y == 0], 0.9))], float(y[y > 0].min())
+    return 0.75 * max(
+        float(np.median(events)) if len(events) else 0.0,
+        smallest if np.median(y) == 0 else min(smallest, 1.0),
+    )

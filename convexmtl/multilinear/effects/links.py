@@ -24,7 +24,10 @@ COUNT_LIKE = 2.0  # dispersion × median: below it the variance grows more like 
 EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, for a bend in the fit
 SLIGHT = 0.02  # nats a row in favour of the log link's noise, which are not worth leaving the identity for
 PILED = 0.5  # the residuals' deviation over the mean, and their skewness
-LARGE_EXCESS = 0.1  # of the two links' squared errors together: one is then a fifth above the other
+LONG_TAIL = 10.0  # deviations of the target
+MOST_EXCESS = (
+    0.04  # of the two links' squared errors together, which a tie may forgive where there is no such tail
+)
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
@@ -130,9 +133,16 @@ class _Trial:
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
         sizes = np.sqrt(self.errors) - np.sqrt(other.errors)  # whose mean a few large misses cannot blur
-        worse = sizes.mean() > (0.0 if excess > LARGE_EXCESS else 2 * sizes.std() / math.sqrt(len(sizes)))
+        worse = sizes.mean() > 2 * sizes.std() / math.sqrt(len(sizes))
+        if (
+            not self.rows.y.all() and self.rows.y.max() < LONG_TAIL * self.rows.y.std()
+        ):  # its large misses are its own
+            error = min(error, MOST_EXCESS)
         fitting = other.piled or self.evenness > other.evenness + SLIGHT
-        return bool(excess < (error if fitting and not worse else -error))
+        return bool(
+            excess
+            < (error if fitting and not (worse and self.evenness < other.evenness + DECISIVE) else -error)
+        )
 
     def _by_kind(self) -> dict[str, Floats]:
         found = {"rows": self.errors}

@@ -11,7 +11,7 @@ from convexmtl.multilinear.error_bars import ByLevel
 
 EVIDENT = 5.0  # nats, on rows left out of their own level's estimate
 FARTHEST = 25.0  # times the square of the level's mean size: one outlier does not make a noisy level
-FEWEST_ROWS = 1.0  # that the prior is worth
+PRIORS = 4.0 ** np.arange(-2, 4)  # the rows that the prior may be worth
 
 
 def uneven_errors(design: Design, residuals: Floats) -> tuple[ByLevel | None, Floats, float]:
@@ -35,7 +35,7 @@ def _shrunk(levels: Ints, n_levels: int, squares: Floats) -> tuple[Floats, Float
     squares = squares / squares.mean()
     sums = np.bincount(levels, squares, n_levels)
     best = np.ones(n_levels), np.ones(len(levels)), 0.0
-    for prior in FEWEST_ROWS * 4.0 ** np.arange(4):
+    for prior in PRIORS:
         own = (prior + sums[levels] - squares) / (prior + sizes[levels] - 1)
         # Laplace's likelihood, which heavy tails do not mislead.
         gain = float(np.log(np.sqrt(squares).mean() / np.sqrt(squares / own).mean()) - np.log(own).mean() / 2)

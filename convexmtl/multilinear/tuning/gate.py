@@ -16,7 +16,8 @@ from convexmtl.multilinear.refinement.spectrum import Spectrum
 
 REMAINDER = 0.01  # of the residuals' variance, in slopes per task: on small tables the spectrum misses some
 THIN = 2  # entries in a fibre, on average
-COMMON = 0.3  # of the curves per level, in one direction beyond chance: they then follow common factors
+LEADING = 12  # columns of a curve; the data hardly see the others
+COMMON = 0.2  # of the curves per level, in one direction beyond chance: they then follow common factors
 FOLLOWED = (
     0.25  # of the rows. Curves per level with more freedom follow each task so closely that no rank is left
 )
@@ -69,6 +70,7 @@ def low_rank_share(mixed: Effects, layout: Layout, seed: int) -> float:
 
 def _common_share(coefficients: Floats, seed: int) -> float:
     """Of a (levels, columns) matrix whose entries are independent a priori, against the same with random signs."""
+    coefficients = coefficients[:, :LEADING] / (np.linalg.norm(coefficients[:, :LEADING], axis=0) + 1e-300)
     flipped = coefficients * np.random.default_rng(seed).choice([-1.0, 1.0], coefficients.shape)
     found, chance = (np.linalg.eigvalsh(each.T @ each)[-1] for each in (coefficients, flipped))
     return float((found - chance) / (np.vdot(coefficients, coefficients) or 1.0))
