@@ -62,7 +62,7 @@ class Totals:
         prior = self.unit * (scoring.classes is not None)
 
         def mean(group: Ints, used: Any) -> Floats:
-            sums, sizes = (_sums(group, each * used, group.max() + 1) for each in (self.sums, self.sizes))
+            sums, sizes = (_sums(group, e * used, int(group.max()) + 1) for e in (self.sums, self.sizes))
             if scoring.leading == "deviance":
                 sums = sums.clip(min=_LEAST_COUNT * self.unit)
             means = np.broadcast_to(overall, sums.shape).copy()

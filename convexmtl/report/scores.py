@@ -85,7 +85,8 @@ def _class_scores(y: Floats, p: Floats, w: Floats, *, probabilities: bool) -> Sc
     right, shares = y[np.arange(len(y)), p.argmax(axis=1)], w @ y
     present = np.flatnonzero(shares)
     recalls = (w * right) @ y[:, present] / shares[present]
-    scores = {"accuracy": w @ right, "balanced_accuracy": recalls.mean() if len(present) else np.nan}
+    scores: dict[str, Any] = {"accuracy": w @ right}
+    scores["balanced_accuracy"] = recalls.mean() if len(present) else np.nan
     if probabilities:
         scores["log_loss"] = -w @ np.log((y * p).sum(axis=1).clip(min=_LEAST_SHARE))
         scores["auc"] = np.mean([_auc(y[:, k], p[:, k], w) for k in present]) if len(present) > 1 else np.nan
