@@ -17,7 +17,7 @@ from convexmtl.report.baselines import OVERALL, Totals
 from convexmtl.report.labelled import Labelled, RowFilter
 from convexmtl.report.refitting import Refitter
 from convexmtl.report.scores import Scores, Scoring, jackknife
-from convexmtl.report.uses import UseCase, UseCases, draws
+from convexmtl.report.uses import UseCase, UseCases
 
 _ROUNDING = 1e-9  # of a score: rules that differ by less tie, and the simplest is named
 _MAX_SCORED_ROWS = 200_000  # of a Dask table, since they are scored in memory
@@ -173,7 +173,7 @@ def _gathered(fold: RowFilter, uses: UseCases) -> Labelled:
     rate, seed = _MAX_SCORED_ROWS / (uses.share * uses.n_rows), uses.seed + 1
     held = uses.data.where(fold)
     if held.is_lazy and rate < 1:
-        held = held.where(lambda part: draws(part, seed, alike=False) < rate)
+        held = held.where(lambda part: part.draws(seed, alike=False) < rate)
     rows = Labelled.joined(held.each(lambda part: part))
     if not (rows.targets.notna().any(axis=1).to_numpy() & (rows.row_weights > 0)).any():
         raise ValueError(f"holding out {uses.share} of {uses.n_rows:,} rows leaves too few to score")

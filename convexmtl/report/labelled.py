@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from convexmtl.columns import as_frame
-from convexmtl.columns.copies import fingerprints
+from convexmtl.columns.copies import fingerprints, originals
 from convexmtl.columns.frames import is_dask
 from convexmtl.columns.labels import factorize
 from convexmtl.core.arrays import Flags, Floats, Ints, as_floats
 
 type RowFilter = Callable[[Labelled], Flags]  # says which rows of a partition
+_SKETCH_ROWS = 2_000  # of each partition, among which copies are looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,29 @@ class Labelled:
         return np.ones(len(self.X)) if self.weights is None else np.asarray(self.weights, float)
 
     def fingerprints(self) -> tuple[Ints, Floats]:
-        numeric = all(kind.kind in "biuf" for kind in self.targets.dtypes)
-        if numeric:
+        if all(kind.kind in "biuf" for kind in self.targets.dtypes):
             return fingerprints(self.X, self.targets.to_numpy(float, na_value=np.nan))
         return fingerprints(self.X, np.array([factorize(y)[0] for _, y in self.targets.items()], float).T)
+
+    def draws(self, seed: int, *, alike: bool) -> Floats:
+        """A number in [0, 1) for each row, which depends on its partition alone. Equal rows may draw `alike`."""
+        x, y = self.fingerprints()
+        position = np.arange(len(x), dtype=np.uint64) * (not alike)
+        mixed = pd.util.hash_array(x.view(np.uint64) + position) ^ pd.util.hash_array(y)
+        return np.asarray(pd.util.hash_array(mixed + seed) / 2.0**64)
+
+    def has_copies(self) -> bool:
+        """Judged on the rows whose X has one of the lowest hashes, since those include all their own copies."""
+
+        def lowest(part: Labelled) -> tuple[Ints, Floats, float]:
+            x, y = part.fingerprints()
+            limit = np.partition(x, _SKETCH_ROWS)[_SKETCH_ROWS] if len(x) > _SKETCH_ROWS else np.inf
+            return x[x < limit], y[x < limit], limit
+
+        xs, ys, limits = zip(*self.each(lowest), strict=True)
+        x, y = np.concatenate(xs), np.concatenate(ys)
+        original = originals(x[x < min(limits)], y[x < min(limits)])
+        return bool((original != np.arange(len(original))).any())
 
     def each[T](self, function: Callable[[Labelled], T]) -> list[T]:
         """What `function` gives for each partition. A table in memory is one."""

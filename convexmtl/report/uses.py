@@ -20,7 +20,6 @@ from convexmtl.report.refitting import Refitter
 
 _TIME = "(?:date|datetime|time|timestamp|year|quarter|month|week|day|period|wave)s?"
 _FEW_ROWS = 1.5  # per task. With fewer, a random row mostly is a whole task
-_SKETCH_ROWS = 2_000  # of each partition, among which copies are looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +120,7 @@ class UseCases:
     def _rows(self) -> UseCase:
         share = self.share
         if self.data.is_lazy:
-            draw = partial(draws, seed=self.seed, alike=_has_copies(self.data))
+            draw = partial(Labelled.draws, seed=self.seed, alike=self.data.has_copies())
             folds = [lambda part: draw(part) < share]
             return UseCase(
                 "rows", self._row_words(self.n_rows), folds, lambda part: pd.factorize(draw(part))[0]
@@ -196,28 +195,6 @@ class UseCases:
 
 class _TooFew(ValueError):
     """The table does not allow this use."""
-
-
-def draws(part: Labelled, seed: int, *, alike: bool) -> Floats:
-    """A number in [0, 1) for each row, which depends on its partition alone. Equal rows may draw `alike`."""
-    x, y = part.fingerprints()
-    position = np.arange(len(x), dtype=np.uint64) * (not alike)
-    mixed = pd.util.hash_array(x.view(np.uint64) + position) ^ pd.util.hash_array(y)
-    return np.asarray(pd.util.hash_array(mixed + seed) / 2.0**64)
-
-
-def _has_copies(data: Labelled) -> bool:
-    """Judged on the rows whose X has one of the lowest hashes, since those include all their own copies."""
-
-    def lowest(part: Labelled) -> tuple[Ints, Floats, float]:
-        x, y = part.fingerprints()
-        limit = np.partition(x, _SKETCH_ROWS)[_SKETCH_ROWS] if len(x) > _SKETCH_ROWS else np.inf
-        return x[x < limit], y[x < limit], limit
-
-    xs, ys, limits = zip(*data.each(lowest), strict=True)
-    x, y = np.concatenate(xs), np.concatenate(ys)
-    original = originals(x[x < min(limits)], y[x < min(limits)])
-    return bool((original != np.arange(len(original))).any())
 
 
 def _keys(X: pd.DataFrame, columns: list[Hashable]) -> pd.MultiIndex:
