@@ -28,6 +28,8 @@ LONG_TAIL = 10.0  # deviations of the target
 MOST_EXCESS = (
     0.04  # of the two links' squared errors together, which a tie may forgive where there is no such tail
 )
+CHEAP = 2_000  # rows, up to which even such a hint is followed up
+ONE_DRAW = 0.4  # the least standard error of a backtest's comparison, whose rows share their shocks
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
 
 
@@ -122,7 +124,7 @@ class _Trial:
         growing = self._laplace(np.sqrt(means.clip(y.mean() / 10))) - self.evenness
         squares = (means - means.mean()) ** 2
         scores = self.rows.weights * (y - means) * (squares - np.polyval(_line(means, squares), means))
-        return bool(growing > SLIGHT + EVIDENT / len(y) or scores.sum() > EVIDENT * np.linalg.norm(scores))
+        return bool(growing > SLIGHT * (len(y) > CHEAP) + EVIDENT / len(y) or scores.sum() > EVIDENT * np.linalg.norm(scores))
 
     def beats(self, other: _Trial) -> bool:
         """On new rows and on later periods. Within a standard error, the link whose noise fits better wins,
@@ -131,7 +133,8 @@ class _Trial:
         ours, theirs = self._by_kind(), other._by_kind()
         pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
-        error = np.mean([(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs])
+        errors = [(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs]
+        error = np.mean([errors[0], *(max(each, ONE_DRAW) for each in errors[1:])])
         sizes = np.sqrt(self.errors) - np.sqrt(other.errors)  # whose mean a few large misses cannot blur
         worse = sizes.mean() > 2 * sizes.std() / math.sqrt(len(sizes))
         if (
@@ -141,7 +144,7 @@ class _Trial:
         fitting = other.piled or self.evenness > other.evenness + SLIGHT
         return bool(
             excess
-            < (error if fitting and not (worse and self.evenness < other.evenness + DECISIVE) else -error)
+            < (error if fitting and not (worse and self.evenness < other.evenness + DECISIVE) else -errors[0])
         )
 
     def _by_kind(self) -> dict[str, Floats]:
