@@ -6,8 +6,8 @@ With three or more classes, pass one of the classifier's `estimators_`.
 from convexmtl.plots.completed import filled_lines, holes
 from convexmtl.plots.diagnostics import calibration, confusion, predicted_against_observed, residuals
 from convexmtl.plots.estimates import curves, offsets
-from convexmtl.plots.low_rank import factors, regularisation_path, singular_values, validation_curve
 from convexmtl.plots.observed_tasks import task_grid
+from convexmtl.plots.tensor_part import factors, regularisation_path, singular_values, validation_curve
 
 __all__ = [
     "calibration",
