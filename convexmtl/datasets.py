@@ -28,7 +28,7 @@ class Sample:
     def problem(self, **options: Unpack[ProblemOptions]) -> Problem:
         return Problem(self.x, self.y, self.tasks, self.weights.shape[1:], **options)
 
-    def frame(self) -> "pd.DataFrame":
+    def frame(self) -> pd.DataFrame:
         """A long table with columns task1, task2, …, x1, x2, … and y."""
         import pandas as pd
 

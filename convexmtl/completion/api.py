@@ -83,7 +83,7 @@ def _complete(
     if wanted.size and wanted.all():
         raise ValueError("every value is missing: there is nothing to complete from")
     if _is_convex(options):
-        from convexmtl.completion.convex_fit import convex_fill  # it loads the whole multilinear estimator
+        from convexmtl.completion.by_regressor import convex_fill  # it loads the whole multilinear estimator
 
         return convex_fill(values, error_bars, options | {"random_state": random_state})
     if not wanted.any():

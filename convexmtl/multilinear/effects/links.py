@@ -124,7 +124,10 @@ class _Trial:
         growing = self._laplace(np.sqrt(means.clip(y.mean() / 10))) - self.evenness
         squares = (means - means.mean()) ** 2
         scores = self.rows.weights * (y - means) * (squares - np.polyval(_line(means, squares), means))
-        return bool(growing > SLIGHT * (len(y) > CHEAP) + EVIDENT / len(y) or scores.sum() > EVIDENT * np.linalg.norm(scores))
+        return bool(
+            growing > SLIGHT * (len(y) > CHEAP) + EVIDENT / len(y)
+            or scores.sum() > EVIDENT * np.linalg.norm(scores)
+        )
 
     def beats(self, other: _Trial) -> bool:
         """On new rows and on later periods. Within a standard error, the link whose noise fits better wins,
