@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from convexmtl.multilinear.named import Term as Term
     from convexmtl.multilinear.regressor import MultilinearRegressor as MultilinearRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A checkout keeps fast/ and reference/ beside this folder, and links to them. Where git cannot make links, as
 # on Windows, they are found there directly.

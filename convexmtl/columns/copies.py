@@ -38,7 +38,7 @@ def identifiers(frame: pd.DataFrame) -> list[Hashable]:
 def fingerprints(
     frame: pd.DataFrame, targets: Floats, ignored: Sequence[Hashable] | None = None
 ) -> tuple[Ints, Floats]:
-    """A hash of each row of X but its `identifiers`; and its target as one number, which is a hash if there are several."""
+    """A hash of each row of X but its `identifiers`; and its target, or a hash if there are several."""
     x = _hashes(frame.drop(columns=identifiers(frame) if ignored is None else list(ignored)))
     return x, targets[:, 0] if targets.shape[1] == 1 else _hashes(pd.DataFrame(targets)).astype(np.float64)
 

@@ -171,7 +171,8 @@ def _begin(training: Training, settings: Settings, relabel: Callable[[Rows], Row
             Pose.given(family.encode(rows), family, settings.effects, settings.intercept),
         )
     if settings.wishes.terms is None and training.read is None and not settings.loss.binary:
-        rows = replace(discounted(layout, rows), **({"folds": rows.folds} if training.grouped else {}))
+        counted = discounted(layout, rows)
+        rows = replace(counted, folds=rows.folds) if training.grouped else counted
     chosen = choose_link(settings, settings.wishes, layout, rows, training.least)
     rows = replace(rows, design=replace(chosen.effects.rows.design, offset=rows.design.offset))
     return _Start(chosen.layout, rows, chosen.effects.family, Pose.of(chosen.effects))

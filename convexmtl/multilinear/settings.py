@@ -149,7 +149,7 @@ def _effects(model: Any) -> tuple[tuple[Effect, ...], Wishes | None]:
         raise ValueError(
             "curves and ordered need their ridges estimated: use effects='auto', or a list of Term"
         )
-    return tuple(effects or ()), None
+    return tuple(each for each in effects or () if isinstance(each, Effect)), None
 
 
 def _link(link: Any, loss: Loss, exposure: Hashable, automatic: bool) -> str:

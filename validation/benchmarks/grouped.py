@@ -87,7 +87,8 @@ def main() -> None:
         for use, share in results["coverage"].groupby(level=1, sort=False).mean().items()
     )
     summary = (
-        f"Error over the best peer's: **{gmean(ratios):.3f}** in geometric mean (goal 0.90), and {ratios.max():.2f} at worst "
+        f"Error over the best peer's: **{gmean(ratios):.3f}** in geometric mean (goal 0.90), "
+        f"and {ratios.max():.2f} at worst "
         f"(goal 1.05). Time: {times} in geometric mean (goal 0.5). Mean coverage: {coverage}."
     )
     text = f"{harness.table(header, rows)}\n\n{summary}\n\n{harness.versions('catboost', 'gpboost')}"

@@ -1,4 +1,4 @@
-"""What an expert fits to a grouped table: a mixed model, GPBoost and CatBoost, with logs, offsets and splines by hand."""
+"""What an expert fits to a grouped table: a mixed model, GPBoost and CatBoost, with logs and splines by hand."""
 
 from dataclasses import dataclass
 from functools import cached_property

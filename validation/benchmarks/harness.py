@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from validation.data import DEFAULT_FOLDER
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
-T = TypeVar("T")
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -26,7 +25,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def timed(job: Callable[[], T], repeats: int = 1, budget: float = 2.0) -> tuple[T, float]:
+def timed[T](job: Callable[[], T], repeats: int = 1, budget: float = 2.0) -> tuple[T, float]:
     """The result, and the least wall time of up to `repeats` runs; no run starts after `budget` seconds."""
     times: list[float] = []
     while not times or (len(times) < repeats and sum(times) < budget):
@@ -36,13 +35,13 @@ def timed(job: Callable[[], T], repeats: int = 1, budget: float = 2.0) -> tuple[
     return result, min(times)
 
 
-def isolated(job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def isolated[T](job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     """The result of a module-level function in a fresh process, and that process's peak memory in MB."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, job, *arguments).result()
 
 
-def _with_peak(job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def _with_peak[T](job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     return job(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 

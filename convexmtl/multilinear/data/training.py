@@ -44,7 +44,8 @@ class Reader(Protocol):
 class Training:
     """`read` is None if the `pilot` is the whole table. `splits` is None where its own folds apply.
 
-    The weights are in units of `unit`. `least` is the least of each target. With `grouped`, the folds are the user's groups.
+    The weights are in units of `unit`. `least` is the least of each target.
+    With `grouped`, the folds are the user's groups.
     """
 
     layout: Layout

@@ -226,7 +226,7 @@ def _kept(weights: Floats, fit: MixedFit) -> Floats:
 
 
 def dispersion(rows: Rows, z: Floats | None, kept: Floats | float = 1.0) -> float:
-    """The α for which residuals have the most even size, in units of √(μ + α μ²): Carroll and Ruppert's pseudo-likelihood."""
+    """The α that evens the residuals most, in units of √(μ + α μ²): Carroll and Ruppert's pseudo-likelihood."""
     typical = float(rows.y.mean()) or 1.0
     if z is None:
         return 1 / typical

@@ -44,7 +44,7 @@ def backtests(layout: Layout, effects: Effects) -> Iterator[Backtest]:
 def damped(
     layout: Layout, predictor: Predictor, index: int, last: float, damping: float
 ) -> tuple[Layout, Predictor]:
-    """Past `last`. A feature is slowed itself, for its slopes too. Along an order only the curves are, and no season."""
+    """Past `last`. A feature is slowed itself, for its slopes too. Along an order only curves are, and no season."""
     if index >= len(layout.encoder.names):
         return layout, _with_curves(predictor, index, lambda curve: replace(curve, damping=damping))
     scales = replace(layout.scales, dampings=(*layout.scales.dampings, (index, last, damping)))

@@ -109,7 +109,7 @@ class _Trial:
 
     @property
     def piled(self) -> bool:
-        """Whether the effects leave half the variance, near 0 and skewed away from it, as a tensor on the log scale would be."""
+        """Whether the effects leave half the variance, near 0 and skewed, as a tensor on the log scale would."""
         residuals = self.rows.y - self.means
         spread = residuals.std()
         return bool(
@@ -137,13 +137,11 @@ class _Trial:
         pairs = [(ours[kind], theirs[kind]) for kind in ours if kind in theirs]
         excess = np.mean([(a.mean() - b.mean()) / ((a + b).mean() or 1.0) for a, b in pairs])
         errors = [(a - b).std() / math.sqrt(len(a)) / ((a + b).mean() or 1.0) for a, b in pairs]
-        error = np.mean([errors[0], *(max(each, ONE_DRAW) for each in errors[1:])])
+        error = float(np.mean([errors[0], *(max(each, ONE_DRAW) for each in errors[1:])]))
         sizes = np.sqrt(self.errors) - np.sqrt(other.errors)  # whose mean a few large misses cannot blur
         worse = sizes.mean() > 2 * sizes.std() / math.sqrt(len(sizes))
-        if (
-            not self.rows.y.all() and self.rows.y.max() < LONG_TAIL * self.rows.y.std()
-        ):  # its large misses are its own
-            error = min(error, MOST_EXCESS)
+        if not self.rows.y.all() and self.rows.y.max() < LONG_TAIL * self.rows.y.std():
+            error = min(error, MOST_EXCESS)  # with no long tail, its large misses are its own
         fitting = other.piled or self.evenness > other.evenness + SLIGHT
         return bool(
             excess

@@ -117,7 +117,10 @@ def _between(
 def _ridge(
     x: Floats, rows: Rows, family: Family, base: Floats, levels: Ints, noise: float
 ) -> tuple[Floats, Floats]:
-    """The slopes, and each row's prediction from the other folds' levels. Both are 0 unless they gain a standard error, or more with few levels."""
+    """The slopes, and each row's prediction from the other folds' levels.
+
+    Both are 0 unless they gain a standard error, or more with few levels.
+    """
     slopes, folds = np.zeros(x.shape[1]), levels % N_FOLDS
     held_out = np.zeros(len(x))
     for _ in range(bool(x.size) * (1 if family.gaussian else NEWTON_STEPS)):

@@ -84,7 +84,7 @@ class Readable:
         return shared_curves(self._fitted)
 
     def level_effects(self, column: Hashable) -> pd.DataFrame:
-        """For each label of a task column: its rows, its offset with a 95 % interval, and its own part of each slope."""
+        """For each label of a task column: its rows, its offset with a 95 % interval, and its part of each slope."""
         return level_table(self._fitted, column)
 
     @property

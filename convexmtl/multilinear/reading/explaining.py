@@ -132,7 +132,8 @@ def _certificates(fit: Fit) -> list[str]:
     ]
     if fit.measurement is not None:
         found.append(
-            f"The predictions come from a Gaussian process solved to a relative residual of {fit.measurement.residual:.1e}. "
+            f"The predictions come from a Gaussian process solved to a relative residual of "
+            f"{fit.measurement.residual:.1e}. "
             "Its kernels were measured from the data, which is no convex problem and has no proof."
         )
     return [

@@ -58,7 +58,7 @@ def raw_units(fit: Fit) -> tuple[Floats, Floats]:
 
 
 def shared_slopes(fit: Fit) -> pd.DataFrame:
-    """Generalised least squares, as lme4 reports it: the posterior of the shared slopes, with their prior divided out."""
+    """Generalised least squares, as in lme4: the posterior of the shared slopes, with their prior divided out."""
     encoder, predictor = fit.layout.encoder, fit.predictor
     low_rank = low_rank_slopes(fit, fit.tasks[:: 1 + len(fit.tasks) // _AVERAGED_TASKS])
     estimate, error = low_rank.mean(axis=0), np.full(len(encoder.names), np.nan)
@@ -125,7 +125,7 @@ def target_unit(fit: Fit) -> float:
 
 
 def _freedom(fit: Fit, error: Floats) -> Floats:
-    """By the containment rule: a slope that varies by level, or owes its error to offsets, has levels − 1 of freedom."""
+    """The containment rule: a slope that varies by level, or owes its error to offsets, has levels − 1 of freedom."""
     n_rows = fit.counts.sum()
     freedom, within = (
         np.full(len(error), max(n_rows - len(error), 1.0)),
