@@ -30,10 +30,8 @@ def ours(split: Split, **options) -> tuple[Floats, float]:
 
 METHODS: dict[str, Method] = {
     "default": ours,
-    "two jobs": partial(ours, n_jobs=2),
-    "one norm": partial(ours, norm="scaled_latent"),
+    "convex": partial(ours, refine=False),
     "effects alone": partial(ours, norm="scaled_latent", radius=0.0),
-    "tensor alone": partial(ours, norm="scaled_latent", effects=None),
     "lme4": lme4,
     "boosting": boosting,
 }
