@@ -13,7 +13,7 @@ from convexmtl.intervals import Calibration
 from convexmtl.multilinear.data.design import Design
 from convexmtl.multilinear.data.layout import Layout
 from convexmtl.multilinear.data.rows import Rows
-from convexmtl.multilinear.effects.estimate import MOST_LEVERAGE, Effects, solidity
+from convexmtl.multilinear.effects.estimate import Effects, joint_leverages, solidity
 from convexmtl.multilinear.effects.family import Family
 from convexmtl.multilinear.effects.forecasting import Backtest, damped, persistences
 from convexmtl.multilinear.effects.links import with_smearing
@@ -164,7 +164,7 @@ def _left_out(
         family.working(rows, z, mixed.noise) if at is None else (mixed.response[at], mixed.weights[at])
     )
     doubt = variance - predictor.doubt(rows.design)
-    leverages = (weights / rows.counts * doubt / mixed.noise).clip(max=MOST_LEVERAGE)
+    leverages = joint_leverages(weights / rows.counts.clip(1) * doubt / mixed.noise, rows.counts)
     if family.loss.binary:
         leverages /= rows.weights.clip(1)
     pull = response - (z if at is None else mixed.fitted[at])

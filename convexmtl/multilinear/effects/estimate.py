@@ -23,6 +23,7 @@ SETTLED = 0.05  # PQL ends when z moves by this share of the noise
 MOST_PASSES = 12  # of PQL. It only has to find the ridges: the convex solve makes z exact
 LEAST_RESIDUAL = 0.05  # of the rows, in degrees of freedom that the noise keeps
 MOST_LEVERAGE = 0.995  # past it, 1 − h is lost in the error of h
+MOST_JOINT = 0.8  # leverage of replicates together, whose sum overstates it wherever their columns differ
 FAINT = 0.2  # of a heavy row's weight
 MOST_STEP = 3.0  # of a row's log mean or log odds in one pass, as Newton's method overshoots from afar
 MOST_LOG_ODDS = (
@@ -109,7 +110,7 @@ class Effects:
     @cached_property
     def left_out(self) -> Floats:
         """Each row's z, had the row been left out with its replicates."""
-        kept = 1 - (self.fit.leverages / self.rows.counts.clip(max=1)).clip(max=MOST_LEVERAGE)
+        kept = 1 - joint_leverages(self.fit.leverages, self.rows.counts)
         return np.asarray(self.response - (self.response - self.fitted) / kept)
 
     def guess(self, terms: Sequence[Additive]) -> Floats:
@@ -209,6 +210,12 @@ def _observations(rows: Rows, response: Floats, weights: Floats, z: Floats | Non
     squares = weights * (response - (np.average(response, weights=weights) if z is None else z)) ** 2
     noise = squares @ solid / (counts @ solid or 1.0)
     return float(counts @ solid + min(counts @ (1 - solid), squares @ (1 - solid) / (noise or 1.0)))
+
+
+def joint_leverages(leverages: Floats, counts: Floats) -> Floats:
+    """Of each row together with its replicates, where it counts as less than one row."""
+    joint = np.minimum(leverages / counts.clip(max=1), leverages.clip(MOST_JOINT))
+    return joint.clip(max=MOST_LEVERAGE)
 
 
 def solidity(rows: Rows) -> Floats:

@@ -25,9 +25,8 @@ EVIDENT = 3.0  # nats, for noise that grows with the mean; and a t statistic, fo
 SLIGHT = 0.02  # nats a row in favour of the log link's noise, which are not worth leaving the identity for
 PILED = 0.5  # the residuals' deviation over the mean, and their skewness
 LONG_TAIL = 10.0  # deviations of the target
-MOST_EXCESS = (
-    0.04  # of the two links' squared errors together, which a tie may forgive where there is no such tail
-)
+MOST_EXCESS = 0.04  # of both links' squared errors, which a tie may forgive where there is no such tail
+LEAST_GAIN = 0.01  # of the same, for a log link whose noise fits no better: two backtests differ by as much
 CHEAP = 2_000  # rows, up to which even such a hint is followed up
 ONE_DRAW = 0.4  # the least standard error of a backtest's comparison, whose rows share their shocks
 DECISIVE = 0.1  # nats a row in favour of the log link's noise, with which the identity is not pursued
@@ -143,10 +142,8 @@ class _Trial:
         if not self.rows.y.all() and self.rows.y.max() < LONG_TAIL * self.rows.y.std():
             error = min(error, MOST_EXCESS)  # with no long tail, its large misses are its own
         fitting = other.piled or self.evenness > other.evenness + SLIGHT
-        return bool(
-            excess
-            < (error if fitting and not (worse and self.evenness < other.evenness + DECISIVE) else -errors[0])
-        )
+        wins_ties = fitting and not (worse and self.evenness < other.evenness + DECISIVE)
+        return bool(excess < (error if wins_ties else -max(errors[0], LEAST_GAIN)))
 
     def _by_kind(self) -> dict[str, Floats]:
         found = {"rows": self.errors}
@@ -174,7 +171,8 @@ def with_smearing(family: Family, rows: Rows, held_out: Floats) -> Family:
     """
     if family.link != "log" or family.loss.robust or not rows.y.any():
         return family
-    medians = np.exp(family.linked(held_out, rows.design))
+    # One wild held-out prediction must not scale all the others.
+    medians = np.exp(family.linked(held_out, rows.design).clip(max=math.log(rows.y.max()) + 1))
     shift = math.log((rows.weights @ rows.y) / (rows.weights @ medians))
     error = family.poisson * float(
         np.linalg.norm(rows.weights * (rows.y - medians)) / (rows.weights @ rows.y)
