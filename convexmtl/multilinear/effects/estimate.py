@@ -215,7 +215,7 @@ def _observations(rows: Rows, response: Floats, weights: Floats, z: Floats | Non
 def joint_leverages(leverages: Floats, counts: Floats) -> Floats:
     """Of each row together with its replicates, where it counts as less than one row."""
     joint = np.minimum(leverages / counts.clip(max=1), leverages.clip(MOST_JOINT))
-    return joint.clip(max=MOST_LEVERAGE)
+    return np.asarray(joint.clip(max=MOST_LEVERAGE))
 
 
 def solidity(rows: Rows) -> Floats:
